@@ -8,9 +8,9 @@ import { DynamoDBDocumentClient, PutCommand, paginateScan } from "@aws-sdk/lib-d
 import type { APIGatewayProxyEventV2 } from "aws-lambda";
 import { type IdempotencyOptions, idempotent } from "lambda-idempotency-kit";
 import { httpApiEvent } from "lambda-idempotency-kit/testing";
-import { type Call, connectionReset, type Reply } from "../../lib/testing/outside-calls.ts";
-import { isFinalAnswer, retryDelayMs } from "../../lib/testing/retrying-client.ts";
-import { type Actor, World } from "../../lib/testing/world.ts";
+import { type Call, connectionReset, type Reply } from "../../lib/testing/crash/outside-calls.ts";
+import { isFinalAnswer, retryDelayMs } from "../../lib/testing/crash/retrying-client.ts";
+import { type Actor, World } from "../../lib/testing/crash/world.ts";
 import { Random } from "../../test/simulation/random.ts";
 import { startBed } from "../bed.ts";
 import type { Handler } from "../contenders.ts";

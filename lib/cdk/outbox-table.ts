@@ -1,6 +1,6 @@
 import { AttributeType, ProjectionType, StreamViewType, Table } from "aws-cdk-lib/aws-dynamodb";
 import type { Construct } from "constructs";
-import { BACKLOG_INDEX } from "../core/event.ts";
+import { BACKLOG_INDEX } from "../format/outbox-event.ts";
 import { expiringTable, type KitTableProps } from "./tables.ts";
 
 /** The table of events, with its stream and index. `Outbox` makes one, unless you keep yours in another stack. */

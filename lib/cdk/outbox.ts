@@ -16,8 +16,8 @@ import { DynamoEventSource, SqsDlq } from "aws-cdk-lib/aws-lambda-event-sources"
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
 import { type IQueue, Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
-import { IdempotencyError } from "../core/errors.ts";
-import { BACKLOG_INDEX } from "../core/event.ts";
+import { IdempotencyError } from "../base/errors.ts";
+import { BACKLOG_INDEX } from "../format/outbox-event.ts";
 import { outboxCode } from "./outbox-code.ts";
 import { OutboxTable } from "./outbox-table.ts";
 import { type ConfigurableFunction, grantOnTable } from "./tables.ts";

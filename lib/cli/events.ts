@@ -1,5 +1,5 @@
 import { unmarshall } from "@aws-sdk/util-dynamodb";
-import { EVENT_FORMAT, type OutboxEvent } from "../core/event.ts";
+import { EVENT_FORMAT, type OutboxEvent } from "../format/outbox-event.ts";
 import { listBacklog, readEvents } from "../outbox/backlog.ts";
 import type { OutboxItem } from "../outbox/table.ts";
 import type { Command } from "./command.ts";

@@ -1,5 +1,5 @@
-import { KEYLESS } from "../core/key.ts";
-import type { KeyRecord, Scope } from "../core/record.ts";
+import { KEYLESS } from "../base/key.ts";
+import type { KeyRecord, Scope } from "../format/record.ts";
 import type { StoredEvent } from "./events.ts";
 import { isoTime, quoted } from "./text.ts";
 

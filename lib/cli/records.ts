@@ -1,6 +1,6 @@
 import { unmarshall } from "@aws-sdk/util-dynamodb";
-import { isExpired, type KeyRecord, partitionKey, type Scope } from "../core/record.ts";
-import type { Store } from "../core/store.ts";
+import { isExpired, type KeyRecord, partitionKey, type Scope } from "../format/record.ts";
+import type { Store } from "../store/key-table.ts";
 import { type Command, CommandError } from "./command.ts";
 import { quoted } from "./text.ts";
 

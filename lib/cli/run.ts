@@ -1,9 +1,9 @@
 import { type CommandName, HELP, parseArguments } from "./arguments.ts";
 import { type Command, CommandError, EXIT, type Report, type Terminal } from "./command.ts";
-import { inspect } from "./inspect.ts";
-import { redrive } from "./redrive.ts";
-import { resolve } from "./resolve.ts";
-import { stuck } from "./stuck.ts";
+import { inspect } from "./commands/inspect.ts";
+import { redrive } from "./commands/redrive.ts";
+import { resolve } from "./commands/resolve.ts";
+import { stuck } from "./commands/stuck.ts";
 import { Tables } from "./tables.ts";
 import { printable } from "./text.ts";
 

@@ -4,8 +4,8 @@ import {
   paginateScan,
   type ScanCommandInput,
 } from "@aws-sdk/client-dynamodb";
-import type { Item } from "../core/dynamodb.ts";
-import { Store } from "../core/store.ts";
+import { Store } from "../store/key-table.ts";
+import type { Item } from "../store/retry.ts";
 import type { Options } from "./arguments.ts";
 import { CommandError } from "./command.ts";
 import { counted, quoted } from "./text.ts";

@@ -1,5 +1,5 @@
-import { derivedId, type HistoryEntry, type KeyRecord, type Scope, type StepRecord } from "../core/record.ts";
-import { readResponse } from "../core/stored-response.ts";
+import { derivedId, type HistoryEntry, type KeyRecord, type Scope, type StepRecord } from "../format/record.ts";
+import { readResponse } from "../store/responses.ts";
 import { describeEvent, type EventView, eventsById } from "./events.ts";
 import { type State, scopeOf, stateOf } from "./records.ts";
 import type { Tables } from "./tables.ts";

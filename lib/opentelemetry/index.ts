@@ -8,7 +8,7 @@ import {
   type TracerProvider,
   trace,
 } from "@opentelemetry/api";
-import { type TraceContext, type Tracer, traceContext } from "../core/trace.ts";
+import { type TraceContext, type Tracer, traceContext } from "../base/trace.ts";
 
 export type { Tracer };
 

@@ -1,9 +1,9 @@
-import { EVENT_FORMAT, type OutboxEvent } from "../core/event.ts";
-import { type Invocation, invocationOf, type LambdaContext } from "../core/invocation.ts";
-import { notify, type OutboxObservation } from "../core/observe.ts";
-import { startSpan, traceContext } from "../core/trace.ts";
+import { type Invocation, invocationOf, type LambdaContext } from "../base/invocation.ts";
+import { notify, type OutboxObservation } from "../base/observe.ts";
+import { startSpan, traceContext } from "../base/trace.ts";
+import { EVENT_FORMAT, type OutboxEvent } from "../format/outbox-event.ts";
 import type { OutboxSettings } from "./options.ts";
-import { batchesFor, reasonOf, type SinkEntry, type SinkFailure, sendBatch } from "./sink.ts";
+import { batchesFor, reasonOf, type SinkEntry, type SinkFailure, sendBatch } from "./sinks/sink.ts";
 import { type OutboxItem, OutboxTable } from "./table.ts";
 
 /** Kept back from the invocation, for writing down what happened. */

@@ -1,11 +1,11 @@
-export type { OutboxObservation } from "../core/observe.ts";
+export type { OutboxObservation } from "../base/observe.ts";
 export { listBacklog, redriveEvent } from "./backlog.ts";
-export { type EventBridgeSinkOptions, eventBridgeSink } from "./eventbridge-sink.ts";
 export type { OutboxOptions } from "./options.ts";
 export { outboxPublisher } from "./publisher.ts";
-export type { BatchSink, Sink, SinkEntry, SinkFailure } from "./sink.ts";
-export { type SqsSinkOptions, sqsSink } from "./sqs-sink.ts";
+export { type EventBridgeSinkOptions, eventBridgeSink } from "./sinks/eventbridge.ts";
+export type { BatchSink, Sink, SinkEntry, SinkFailure } from "./sinks/sink.ts";
+export { type SqsSinkOptions, sqsSink } from "./sinks/sqs.ts";
 export { outboxSweeper, type Sweep, type SweeperOptions } from "./sweeper.ts";
 export type { OutboxItem } from "./table.ts";
-export { type WebhookDeliveryOptions, webhookDelivery } from "./webhook-delivery.ts";
-export type { WebhookEndpoint } from "./webhook-post.ts";
+export { type WebhookDeliveryOptions, webhookDelivery } from "./webhooks/delivery.ts";
+export type { WebhookEndpoint } from "./webhooks/post.ts";

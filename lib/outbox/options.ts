@@ -1,8 +1,8 @@
-import { IdempotencyError } from "../core/errors.ts";
-import type { OutboxObservation } from "../core/observe.ts";
-import { checkNumber } from "../core/options.ts";
-import type { Tracer } from "../core/trace.ts";
-import type { Sink } from "./sink.ts";
+import { IdempotencyError } from "../base/errors.ts";
+import type { OutboxObservation } from "../base/observe.ts";
+import type { Tracer } from "../base/trace.ts";
+import { checkNumber } from "../engine/options.ts";
+import type { Sink } from "./sinks/sink.ts";
 import type { OutboxTableOptions } from "./table.ts";
 
 export interface OutboxOptions extends OutboxTableOptions {

@@ -1,5 +1,5 @@
 import type { DynamoDBBatchResponse, DynamoDBStreamEvent } from "aws-lambda";
-import type { LambdaContext } from "../core/invocation.ts";
+import type { LambdaContext } from "../base/invocation.ts";
 import { Dispatch } from "./dispatch.ts";
 import { type OutboxOptions, outboxSettings } from "./options.ts";
 

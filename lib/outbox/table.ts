@@ -6,9 +6,9 @@ import {
   type UpdateItemCommandInput,
 } from "@aws-sdk/client-dynamodb";
 import { marshall, unmarshall } from "@aws-sdk/util-dynamodb";
-import { dynamoDb, type Item, sendWithRetries } from "../core/dynamodb.ts";
-import { BACKLOG_INDEX, BACKLOG_SHARDS, backlogShard } from "../core/event.ts";
-import { type IdempotencyOptions, tableName } from "../core/options.ts";
+import { type IdempotencyOptions, tableName } from "../engine/options.ts";
+import { BACKLOG_INDEX, BACKLOG_SHARDS, backlogShard } from "../format/outbox-event.ts";
+import { dynamoDb, type Item, sendWithRetries } from "../store/retry.ts";
 
 export type OutboxTableOptions = Pick<IdempotencyOptions, "client" | "outboxTable">;
 

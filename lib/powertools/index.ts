@@ -1,6 +1,6 @@
 import type { Logger } from "@aws-lambda-powertools/logger";
 import type { Metrics } from "@aws-lambda-powertools/metrics";
-import type { Observation, OutboxObservation } from "../core/observe.ts";
+import type { Observation, OutboxObservation } from "../base/observe.ts";
 
 export interface PowertoolsObserverOptions {
   /** Gets one line for each observation, under `idempotency` or `outbox`. Default: no logs. */

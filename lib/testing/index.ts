@@ -1,3 +1,3 @@
-export { type CrashReport, type CrashRun, type CrashTest, crashAtEveryStep } from "./crash.ts";
-export { type DynamoDbLocal, type DynamoDbLocalOptions, startDynamoDbLocal } from "./dynamodb-local.ts";
+export { type CrashReport, type CrashRun, type CrashTest, crashAtEveryStep } from "./crash/crash.ts";
+export { type DynamoDbLocal, type DynamoDbLocalOptions, startDynamoDbLocal } from "./dynamodb/dynamodb-local.ts";
 export { httpApiEvent, lambdaContext, restApiEvent, type TestRequest } from "./events.ts";

@@ -13,40 +13,42 @@ const MOST_SEEDS = 40;
 const GUARDS = {
   "the reserve condition": {
     breaks: "one key, one effect",
-    edits: [["core/store.ts", "attribute_not_exists(pk) OR", "attribute_not_exists(pk) OR attribute_exists(pk) OR"]],
+    edits: [
+      ["store/key-table.ts", "attribute_not_exists(pk) OR", "attribute_not_exists(pk) OR attribute_exists(pk) OR"],
+    ],
   },
   "the owner fence": {
     breaks: "an attempt that lost its key commits nothing",
-    edits: [["core/store.ts", "#fence = :seen", "#fence = :seen OR attribute_exists(pk)"]],
+    edits: [["store/key-table.ts", "#fence = :seen", "#fence = :seen OR attribute_exists(pk)"]],
   },
   "the expiry check": {
     breaks: "every retry gets the committed answer",
     edits: [
-      ["core/store.ts", "expiresAt <= :now", "attribute_not_exists(pk) AND expiresAt <= :now"],
-      ["core/answers.ts", "isExpired(record)", "false"],
+      ["store/key-table.ts", "expiresAt <= :now", "attribute_not_exists(pk) AND expiresAt <= :now"],
+      ["engine/duplicate.ts", "isExpired(record)", "false"],
     ],
   },
   "the fingerprint check": {
     breaks: "every retry gets the committed answer",
-    edits: [["core/answers.ts", 'return "mismatch";', "{}"]],
+    edits: [["engine/duplicate.ts", 'return "mismatch";', "{}"]],
   },
   "the tenant in the key": {
     breaks: "tenants never meet",
-    edits: [["core/record.ts", "[tenant, operation,", "[operation,"]],
+    edits: [["format/record.ts", "[tenant, operation,", "[operation,"]],
   },
   "recover before a rerun": {
     breaks: "an unknown call is looked up first",
-    edits: [["core/step.ts", "options.recover(stepKey, signal)", '"not-done"']],
+    edits: [["engine/steps/step.ts", "options.recover(stepKey, signal)", '"not-done"']],
   },
   "the settling time": {
     breaks: "money moves once",
-    edits: [["core/step.ts", "unsettledMs > 0", "false"]],
+    edits: [["engine/steps/step.ts", "unsettledMs > 0", "false"]],
   },
   "the atomic commit": {
     breaks: "every retry gets the committed answer",
     edits: [
       [
-        "core/store.ts",
+        "store/key-table.ts",
         "this.#client.send(new TransactWriteItemsCommand({ TransactItems: [own, ...actions] }))",
         "this.#send(own, []).then(() => this.#client.send(new TransactWriteItemsCommand({ TransactItems: actions })))",
       ],
@@ -54,7 +56,7 @@ const GUARDS = {
   },
   "reading the failures inside a 200": {
     breaks: "an event exists if and only if it committed, and is delivered",
-    edits: [["outbox/eventbridge-sink.ts", "EventId && !ErrorCode", "true"]],
+    edits: [["outbox/sinks/eventbridge.ts", "EventId && !ErrorCode", "true"]],
   },
 };
 

@@ -4,7 +4,7 @@ import { paginateScan } from "@aws-sdk/lib-dynamodb";
 import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
 import { SANDBOX_API_KEY, SANDBOX_WEBHOOK_SECRET } from "../../infra/local/sandbox/sandbox.ts";
 import { createShopTables } from "../../infra/local/tables.ts";
-import { Patches } from "../../lib/testing/patch.ts";
+import { Patches } from "../../lib/testing/crash/patch.ts";
 import { findViolations, unfinishedKeys } from "./checker.ts";
 import { bookingStory, orderStory, paymentStory, transferStory } from "./clients.ts";
 import { deleteSomeExpired, dynamoDbService } from "./dynamodb.ts";

@@ -1,0 +1,74 @@
+import type { Untyped } from "../../engine/options.ts";
+import { withHeadersFromHooks } from "./headers.ts";
+
+// Everything here leans on the order in which Middy 6 and 7 write to their request. test/adapters/middy.test.ts pins it.
+
+export interface MiddyRequest<Event = Untyped, Context = Untyped> {
+  event: Event;
+  context: Context;
+  response: Untyped;
+  earlyResponse?: Untyped;
+  error: Untyped;
+}
+
+interface Watchers {
+  /** A hook returned a value, so Middy skips the remaining hooks, ours too. Middy returns, and so awaits, the result. */
+  onEarlyResponse?(response: unknown): unknown;
+  /** A hook is putting `next` in place of the response. The result is what takes that place. */
+  onReplace?(current: Untyped, next: Untyped): unknown;
+  /** Something threw, and Middy has just cleared the response. The result is what the `onError` hooks find there. */
+  onThrow(error: unknown): unknown;
+}
+
+export function watch(request: MiddyRequest, watchers: Watchers): void {
+  let { response, error } = request;
+  let hasThrown = false;
+  Object.defineProperties(request, {
+    response: {
+      get: () => response,
+      set(value) {
+        if (hasThrown && watchers.onReplace) response = watchers.onReplace(response, value);
+        else
+          response = "earlyResponse" in request && watchers.onEarlyResponse ? watchers.onEarlyResponse(value) : value;
+      },
+    },
+    error: {
+      get: () => error,
+      set(value) {
+        error = value;
+        // Error handlers replace the error with one of their own.
+        if (!hasThrown) response = watchers.onThrow(value);
+        hasThrown = true;
+      },
+    },
+  });
+}
+
+/**
+ * For the `onError` hooks that run after the kit has answered. One that gives the answer another status, by replacing
+ * or by editing it, took it for an error: from then on, hooks get a copy, of which only the CORS headers are kept.
+ */
+export function keepAnswer(request: MiddyRequest): void {
+  let shown = request.response;
+  let answer = { ...shown, headers: { ...shown?.headers } };
+  let isSpoiled = false;
+  Object.defineProperty(request, "response", {
+    get() {
+      isSpoiled ||= shown?.statusCode !== answer.statusCode;
+      if (isSpoiled) {
+        answer = withHeadersFromHooks(answer, shown, false);
+        shown = { ...answer, headers: { ...answer.headers } };
+      }
+      return shown;
+    },
+    set(next) {
+      answer = withHeadersFromHooks(answer, shown, false);
+      shown = next;
+    },
+  });
+}
+
+/** The SDK's timeouts have the same name. */
+export function isMiddyTimeout(error: Untyped): boolean {
+  return error?.name === "TimeoutError" && error.cause?.package === "@middy/core";
+}

@@ -1,0 +1,87 @@
+import { STATUS_CODES } from "node:http";
+import type { Context } from "aws-lambda";
+import { IdempotencyError } from "../base/errors.ts";
+import { invocationOf } from "../base/invocation.ts";
+import { notify } from "../base/observe.ts";
+import { type Idempotency, withIdempotency } from "../engine/handler-api.ts";
+import { type IdempotencyOptions, settingsFrom, type Untyped } from "../engine/options.ts";
+import { runOnce } from "../engine/run.ts";
+import { type HttpEvent, headerValues, methodOf } from "../sources/http/event.ts";
+import type { HttpResponse } from "../sources/http/response.ts";
+import { sourceOf } from "../sources/http/source.ts";
+import type { IdempotentContext } from "./wrapper.ts";
+
+export interface WebhookOptions<Event = Untyped, Input = unknown> extends IdempotencyOptions<Event, Input> {
+  /**
+   * Checks the signature, and returns the event's id, which only it can know to be signed. If it throws or returns
+   * nothing, the answer is 401. Header names are in lower case.
+   */
+  verify(body: Buffer, headers: Record<string, string>, event: Event): EventId | Promise<EventId>;
+}
+
+type EventId = string | undefined;
+
+/** Receives signed webhooks: verifies the raw bytes, then runs the handler once for each event id. */
+export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unknown>(
+  handler: (event: Event, context: IdempotentContext<NoInfer<Input>>) => Result | Promise<Result>,
+  options: WebhookOptions<Event, Input>,
+): (event: Event, context: Context, ...rest: unknown[]) => Promise<NonNullable<Result> | HttpResponse> {
+  if (typeof options?.verify !== "function") throw mistake("needs a `verify` function.");
+  // The id is all that counts: senders change a body between deliveries, as Stripe does `pending_webhooks`.
+  const settings = settingsFrom({ fingerprint: () => null, ...options });
+
+  return async (event, context, ...rest) => {
+    const method = methodOf(event);
+    if (!method) throw mistake("takes HTTP events.");
+    // No signature covers the method, and another one would be another key.
+    const source = method === "POST" && sourceOf(event, settings);
+    if (!source) return problem(405, "method_not_allowed", "A webhook is sent with POST.", { Allow: "POST" });
+    const invocation = invocationOf(context, (rest[0] as { signal?: AbortSignal } | undefined)?.signal);
+    const body = rawBody(event as HttpEvent);
+
+    let id: EventId;
+    let reason = "invalid_signature";
+    try {
+      id = await options.verify(body, headersOf(event as HttpEvent), event);
+    } catch (error) {
+      // The name tells a forgery from a secret that could not be read.
+      reason += `: ${(error as Error)?.name}`;
+    }
+    if (!id) {
+      const operation = settings.operation ?? source.operation;
+      notify(settings.observe, { type: "invalid", operation, reason, requestId: invocation.requestId });
+      return problem(401, "invalid_signature", "The webhook's signature could not be verified.");
+    }
+    if (typeof id !== "string") throw mistake("needs a `verify` that returns the event's id, as text.");
+
+    const verified = { ...source, key: () => id, tenant: source.tenant ?? "" };
+    const outcome = await runOnce(settings, verified, invocation, async (idempotency) => {
+      const result = await handler(event, withIdempotency(context, idempotency as Idempotency<Input>));
+      return result ?? { statusCode: 204 };
+    });
+    return source.respond(outcome) as HttpResponse;
+  };
+}
+
+function rawBody({ body, isBase64Encoded }: HttpEvent): Buffer {
+  const text = body ?? "";
+  if (typeof text !== "string") {
+    throw mistake("needs the raw bytes, and a body parser has replaced them. Remove it, and read `idempotency.input`.");
+  }
+  return Buffer.from(text, isBase64Encoded ? "base64" : "utf8");
+}
+
+function headersOf(event: HttpEvent): Record<string, string> {
+  const names = Object.keys({ ...event.headers, ...event.multiValueHeaders }).map((name) => name.toLowerCase());
+  // A REST API gives each header in both forms.
+  return Object.fromEntries(names.map((name) => [name, [...new Set(headerValues(event, name))].join(",")]));
+}
+
+function problem(status: number, code: string, detail: string, headers: Record<string, string> = {}): HttpResponse {
+  const body = JSON.stringify({ type: "about:blank", title: STATUS_CODES[status], status, code, detail });
+  return { statusCode: status, headers: { "Content-Type": "application/problem+json", ...headers }, body };
+}
+
+function mistake(what: string): IdempotencyError {
+  return new IdempotencyError("invalid_options", `\`idempotentWebhook\` ${what}`);
+}

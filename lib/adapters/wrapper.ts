@@ -1,0 +1,54 @@
+import type { Context } from "aws-lambda";
+import { invocationOf } from "../base/invocation.ts";
+import { type Idempotency, withIdempotency } from "../engine/handler-api.ts";
+import { type IdempotencyOptions, settingsFrom, type Untyped } from "../engine/options.ts";
+import { runOnce } from "../engine/run.ts";
+import { sourceOf } from "../sources/http/source.ts";
+import { isMiddyTimeout } from "./middy/request.ts";
+
+/** Lambda's context, as a protected handler receives it. */
+export type IdempotentContext<Input = unknown> = Context & { idempotency: Idempotency<Input> };
+
+type Handler<Event, Input, Result> = (
+  event: Event,
+  context: IdempotentContext<Input>,
+  ...rest: Untyped[]
+  // biome-ignore lint/suspicious/noConfusingVoidType: this is what the handler types of @types/aws-lambda return.
+) => Result | Promise<Result> | void;
+
+/** Wraps a handler, for Middy's `.handler(...)` or without Middy. */
+export function idempotent<Event = Untyped, Result = unknown, Input = unknown>(
+  handler: Handler<Event, NoInfer<Input>, Result>,
+  options: IdempotencyOptions<Event, Input> = {},
+): (event: Event, context: Context, ...rest: unknown[]) => Promise<Result> {
+  const settings = settingsFrom(options);
+  // Two declared parameters: Lambda takes a handler with three for the callback style.
+  return async (event, context, ...rest) => {
+    const source = sourceOf(event, settings);
+    if (!source) return call(handler, event, context, rest) as Result;
+    // Middy aborts its signal on an early timeout, whatever it then answers.
+    const invocation = invocationOf(context, (rest[0] as { signal?: AbortSignal } | undefined)?.signal);
+    const outcome = await runOnce(settings, source, invocation, async (idempotency) => {
+      try {
+        return await call(handler, event, withIdempotency(context, idempotency), rest);
+      } catch (error) {
+        // The handler is itself a Middy chain, whose own handler may still be running.
+        if (isMiddyTimeout(error)) invocation.hasTimedOut = () => true;
+        throw error;
+      }
+    });
+    return source.respond(outcome) as Result;
+  };
+}
+
+/** A callback-style handler has not finished when it returns. */
+function call(handler: Handler<Untyped, Untyped, unknown>, event: unknown, context: Untyped, rest: unknown[]): unknown {
+  // Middy's third argument is an object.
+  if (handler.length < 3 || typeof rest[0] === "object") return handler(event, context, ...rest);
+  return new Promise((resolve, reject) => {
+    const returned: Untyped = handler(event, context, (error: unknown, result: unknown) =>
+      error ? reject(error) : resolve(result),
+    );
+    if (returned?.then) resolve(returned);
+  });
+}

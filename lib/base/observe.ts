@@ -1,0 +1,73 @@
+import type { Scope } from "../format/record.ts";
+
+export type ObservationType =
+  /** The key was free, and the handler runs. */
+  | "new"
+  /** The handler runs again, after a release or a dead lease. */
+  | "takeover"
+  | "commit"
+  | "release"
+  | "replay"
+  | "mismatch"
+  | "in_progress"
+  /** The key or the payload was refused; nothing was reserved. */
+  | "invalid"
+  /** An earlier attempt died, and `afterCrash` is `"hold"`. */
+  | "held"
+  /** The attempt found that another had taken its key, and committed nothing. */
+  | "lost_key"
+  | "timeout"
+  | "not_replayable"
+  | "step_started"
+  | "step_done"
+  | "step_recovered"
+  | "step_unknown"
+  /** A condition failed after a step had run. */
+  | "conflict_after_step"
+  | "store_error";
+
+/** Never holds a body. The scope is partial only for a request that was refused before it was known. */
+export interface Observation extends Partial<Scope> {
+  type: ObservationType;
+  fingerprint?: string;
+  attempt?: number;
+  /** The record's change of status, such as `processing->completed`. */
+  transition?: string;
+  /** What the request made: its `Location`, or its first `id()`. */
+  made?: string;
+  step?: string;
+  /** A code or an error's name; for a store error, DynamoDB's message. */
+  reason?: string;
+  requestId?: string;
+  traceId?: string;
+}
+
+/** From the outbox's publisher, its sweeper and webhook delivery. */
+export interface OutboxObservation {
+  type: "event_sent" | "event_failed" | "event_parked" | "outbox_backlog" | "webhook_delivered" | "webhook_failed";
+  eventId?: string;
+  eventType?: string;
+  tenant?: string;
+  /** From `emit` until now. For `outbox_backlog`, of the oldest pending event, or 0. */
+  ageMs: number;
+  /** For `outbox_backlog`: how many events wait for an operator. */
+  parked?: number;
+  reason?: string;
+}
+
+export type Observer = (observation: Observation) => unknown;
+
+/** An observer that throws or rejects never changes a request. */
+export function notify<Seen>(observe: ((seen: Seen) => unknown) | undefined, seen: Seen): void {
+  try {
+    const pending = observe?.(seen);
+    if (pending instanceof Promise) pending.catch(() => {});
+  } catch {}
+}
+
+const TROUBLE: ObservationType[] = ["store_error", "conflict_after_step", "step_unknown", "held", "not_replayable"];
+
+/** These are answered rather than thrown, so without a log line nobody would learn their cause. */
+export function logTrouble(observation: Observation): void {
+  if (TROUBLE.includes(observation.type)) console.warn(JSON.stringify({ idempotency: observation }));
+}

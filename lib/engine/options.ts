@@ -1,0 +1,103 @@
+import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
+import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { IdempotencyError } from "../base/errors.ts";
+import { logTrouble, type Observer } from "../base/observe.ts";
+import type { Tracer } from "../base/trace.ts";
+import { type CacheOptions, ReplayCache } from "../store/cache.ts";
+
+// biome-ignore lint/suspicious/noExplicitAny: callbacks such as `key: (event) => event.id` must compile unannotated.
+export type Untyped = any;
+
+export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
+  /** The table of keys. Default: the environment's `IDEMPOTENCY_TABLE`. */
+  table?: string;
+  /** The table of events, needed only by `emit`. Default: the environment's `OUTBOX_TABLE`. */
+  outboxTable?: string;
+  /** Default: one shared client with timeouts. */
+  client?: DynamoDBClient | DynamoDBDocumentClient;
+  /** Whose key it is. Default: the authorizer's identity. Events that are not HTTP need none. */
+  tenant?: (event: Event) => string | undefined;
+  /** Handlers that share an operation share keys. Default: method and route; off HTTP, the function's name. */
+  operation?: string;
+  /** What the request acts on. Default: the path parameters, or the whole path where there is no route. */
+  resource?: (event: Event) => string | undefined;
+  /** `payload` is the parsed body or message, before `schema`. Default: the `Idempotency-Key` header, or the event's id. */
+  key?: (event: Event, payload: Untyped) => string | undefined;
+  /** `false` runs a request that has no key, under a random one. Default: `true`. */
+  required?: boolean;
+  /** zod, or any Standard Schema. A payload that fails is refused, and reserves nothing. */
+  schema?: StandardSchemaV1<unknown, Input>;
+  /** Chooses what must match on a retry. Default: the whole validated input. */
+  fingerprint?: (input: unknown extends Input ? Untyped : Input) => unknown;
+  /** Given a copy of the response, returns what is stored and replayed. */
+  redact?: (response: Untyped) => unknown;
+  /** The status for a key reused with another payload. Default: 409. */
+  mismatchStatus?: 409 | 422;
+  /** How long a key lives; never shorter than the lease. Default: 86,400. */
+  ttlSeconds?: number;
+  /** How long an attempt holds its key. Default: the invocation's remaining time plus 2; 300 where that is not known. */
+  leaseSeconds?: number;
+  /** How long a duplicate waits for the first request to finish. Default: 0. */
+  waitMs?: number;
+  /** After an attempt died, `"hold"` answers `outcome_unknown` until an operator resolves the key. Default: `"rerun"`. */
+  afterCrash?: "rerun" | "hold";
+  /** `"at-commit"` saves a call, for handlers whose only effects are staged. Default: `"first"`. */
+  reserve?: "first" | "at-commit";
+  /** Replays completed keys from this process's memory. Default: `false`. */
+  cache?: boolean | CacheOptions;
+  /** Told of every outcome and transition. Default: a warning on the console for those that need a person. */
+  observe?: Observer;
+  /** Opens a span for each request. Default: none; an incoming `traceparent` still reaches the events. */
+  tracer?: Tracer;
+}
+
+/** The options of one handler, checked and with their defaults. */
+export interface Settings extends Omit<IdempotencyOptions<Untyped, Untyped>, "cache"> {
+  ttlSeconds: number;
+  waitMs: number;
+  observe: Observer;
+  cache: ReplayCache | undefined;
+}
+
+export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>): Settings {
+  const { ttlSeconds = 86_400, leaseSeconds, waitMs = 0, observe = logTrouble, cache } = options;
+  checkNumber("ttlSeconds", ttlSeconds, 0.001);
+  checkNumber("leaseSeconds", leaseSeconds, 0.001);
+  checkNumber("waitMs", waitMs, 0);
+  for (const name of ["tenant", "resource", "key", "fingerprint", "redact", "observe"] as const) {
+    if (options[name] !== undefined && typeof options[name] !== "function") throw mustBe(name, "a function");
+  }
+  if (options.schema && !options.schema["~standard"]) throw mustBe("schema", "a Standard Schema, such as zod's");
+  checkChoice("mismatchStatus", options.mismatchStatus, [409, 422]);
+  checkChoice("afterCrash", options.afterCrash, ["rerun", "hold"]);
+  checkChoice("reserve", options.reserve, ["first", "at-commit"]);
+  if (options.reserve === "at-commit" && options.afterCrash === "hold") {
+    throw new IdempotencyError("invalid_options", '`reserve: "at-commit"` leaves no record for `afterCrash` to hold.');
+  }
+  const limits = cache === true ? {} : cache || undefined;
+  checkNumber("cache.maxEntries", limits?.maxEntries, 1);
+  checkNumber("cache.maxBytes", limits?.maxBytes, 1);
+  return { ...options, ttlSeconds, waitMs, observe, cache: limits && new ReplayCache(limits) };
+}
+
+export function checkNumber(name: string, value: number | undefined, least: number): void {
+  if (value !== undefined && !(Number.isFinite(value) && value >= least)) {
+    throw mustBe(name, `a number, at least ${least}`);
+  }
+}
+
+function checkChoice<Choice>(name: string, value: Choice | undefined, choices: Choice[]): void {
+  if (value !== undefined && !choices.includes(value)) throw mustBe(name, choices.join(" or "));
+}
+
+function mustBe(name: string, what: string): IdempotencyError {
+  return new IdempotencyError("invalid_options", `\`${name}\` must be ${what}.`);
+}
+
+/** Read on each use, so that a module can be imported before its environment is set. */
+export function tableName(given: string | undefined, option: string, variable: string): string {
+  const name = given || process.env[variable];
+  if (!name) throw new IdempotencyError("missing_table", `Set ${variable}, or pass \`${option}\`.`);
+  return name;
+}

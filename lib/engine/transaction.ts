@@ -1,0 +1,137 @@
+import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import { marshall, type marshallOptions } from "@aws-sdk/util-dynamodb";
+import { IdempotencyError } from "../base/errors.ts";
+import { itemBytes } from "../format/item.ts";
+import type { Item } from "../store/retry.ts";
+import type { EmitOptions, Transaction, WriteOptions } from "./handler-api.ts";
+
+// DynamoDB allows 100 actions and 4 MiB. The key's record takes one action and, response aside, under 140 KB.
+const MAX_ACTIONS = 99;
+const MAX_BYTES = 4 * 1024 * 1024 - 140_000;
+const MAX_ITEM_BYTES = 400 * 1024;
+
+const ALWAYS: marshallOptions = { removeUndefinedValues: true, convertTopLevelContainer: false };
+
+interface Marshalled {
+  TableName?: string;
+  Item?: Item;
+  Key?: Item;
+  ExpressionAttributeValues?: Item;
+}
+
+interface StagingHost {
+  marshallOptions: marshallOptions | undefined;
+  /** Throws once the attempt has ended. */
+  assertOpen(): void;
+  /** `position` counts this transaction's events. */
+  outboxPut(position: number, type: string, data: unknown, options: EmitOptions): { TableName: string; Item: Item };
+}
+
+/** Collects one transaction. What would stop its commit is refused at the call that causes it. */
+export class Staging {
+  readonly actions: TransactWriteItem[] = [];
+  readonly eventIds: string[] = [];
+  readonly #writes: Marshalled[] = [];
+  readonly #answers: unknown[] = [];
+  readonly #host: StagingHost;
+  #bytes = 0;
+  #sealed = false;
+
+  /** Plain functions, so that a handler can destructure them. */
+  readonly transaction: Transaction = {
+    put: (input, options) => this.#stage("Put", input, options),
+    update: (input, options) => this.#stage("Update", input, options),
+    delete: (input, options) => this.#stage("Delete", input, options),
+    check: (input, options) => this.#stage("ConditionCheck", input, options),
+    emit: (type, data, options = {}) => {
+      const put = this.#host.outboxPut(this.eventIds.length, type, data, options);
+      this.#add("Put", put);
+      this.eventIds.push(put.Item.pk?.S as string);
+    },
+  };
+
+  constructor(host: StagingHost) {
+    this.#host = host;
+  }
+
+  /** What the transaction can still hold. */
+  get room(): { actions: number; bytes: number } {
+    return { actions: MAX_ACTIONS - this.actions.length, bytes: MAX_BYTES - this.#bytes };
+  }
+
+  /** A transaction with none of these writes, for storing the refusal that replaces them. */
+  emptied(): Staging {
+    return new Staging(this.#host);
+  }
+
+  /** A write staged after its transaction was sent would be lost without a word. */
+  seal(): void {
+    this.#sealed = true;
+  }
+
+  /** The first `onConditionFailed` among the writes whose conditions failed. */
+  answerFor(positions: number[]): unknown {
+    return positions.map((at) => this.#answers[at]).find((answer) => answer !== undefined);
+  }
+
+  /** Marshalling now also takes a copy: later changes to the handler's objects do not reach the table. */
+  #stage(
+    action: keyof TransactWriteItem,
+    input: Omit<Marshalled, "Item" | "Key" | "ExpressionAttributeValues">,
+    options?: WriteOptions,
+  ): void {
+    const write: Marshalled = { ...input };
+    const part = action === "Put" ? "Item" : "Key";
+    if (!write.TableName || !write[part]) {
+      throw new IdempotencyError("invalid_write", `A ${action} needs a TableName and its ${part}.`);
+    }
+    const rules = Object.assign({}, this.#host.marshallOptions, ALWAYS);
+    try {
+      for (const name of [part, "ExpressionAttributeValues"] as const) {
+        write[name] &&= marshall(write[name], rules) as Item;
+      }
+    } catch (cause) {
+      throw new IdempotencyError("invalid_write", `A write to ${write.TableName} cannot be stored. ${cause}`, {
+        cause,
+      });
+    }
+    this.#add(action, write, options);
+  }
+
+  #add(action: keyof TransactWriteItem, write: Marshalled, options?: WriteOptions): void {
+    this.#host.assertOpen();
+    if (this.#sealed) {
+      throw new IdempotencyError("attempt_ended", "This step's transaction has been sent. Stage inside `prepare`.");
+    }
+    const itemSize = itemBytes(write.Item ?? write.Key);
+    const bytes = itemSize + itemBytes(write.ExpressionAttributeValues);
+    if (this.room.actions < 1) throw tooLarge(write, "100 actions, the key's record among them");
+    if (itemSize > MAX_ITEM_BYTES) throw tooLarge(write, "400 KB an item");
+    if (bytes > this.room.bytes) throw tooLarge(write, "4 MB in all");
+    if (this.#writes.some((earlier) => isSameItem(earlier, write))) {
+      throw new IdempotencyError(
+        "duplicate_write",
+        `Two writes touch the same item of ${write.TableName}. A transaction allows one: merge them.`,
+      );
+    }
+    this.#bytes += bytes;
+    this.#writes.push(write);
+    this.#answers.push(options?.onConditionFailed);
+    this.actions.push({ [action]: write });
+  }
+}
+
+function tooLarge({ TableName }: Marshalled, limit: string): IdempotencyError {
+  return new IdempotencyError(
+    "transaction_too_large",
+    `A write to ${TableName} passes a transaction's limit of ${limit}.`,
+  );
+}
+
+/** Between two puts the key's attributes are not known, so only identical items are told apart here. */
+function isSameItem(first: Marshalled, second: Marshalled): boolean {
+  if (first.TableName !== second.TableName) return false;
+  const [one, other] = [first.Key ?? first.Item, second.Key ?? second.Item] as [Item, Item];
+  const names = Object.keys(first.Key ?? second.Key ?? { ...one, ...other });
+  return names.every((name) => JSON.stringify(one[name]) === JSON.stringify(other[name]));
+}

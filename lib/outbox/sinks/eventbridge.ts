@@ -1,0 +1,61 @@
+import { DescribeEventBusCommand, EventBridgeClient, PutEventsCommand } from "@aws-sdk/client-eventbridge";
+import { IdempotencyError } from "../../base/errors.ts";
+import { AWS_BATCH_LIMITS, callFailed, entryFailed } from "./aws.ts";
+import { type BatchSink, reasonOf } from "./sink.ts";
+
+export interface EventBridgeSinkOptions {
+  /** A name or an ARN. */
+  eventBusName: string;
+  /** The `source` that rules match. Default: `outbox`. */
+  source?: string;
+  /** Default: one made from the environment. */
+  client?: EventBridgeClient;
+}
+
+const BUS_CHECK_MS = 60_000;
+const DENIED = "AccessDeniedException";
+
+/** The event's type is the `detail-type`, and the whole CloudEvent is the `detail`. */
+export function eventBridgeSink(options: EventBridgeSinkOptions): BatchSink {
+  const { eventBusName, source = "outbox", client = new EventBridgeClient() } = options;
+  if (!eventBusName) throw new IdempotencyError("invalid_options", "`eventBridgeSink` needs an `eventBusName`.");
+  let checkedAtMs = -Infinity;
+
+  /** PutEvents accepts, and drops, events for a bus that does not exist. */
+  async function checkBus(abortSignal: AbortSignal): Promise<void> {
+    if (Date.now() - checkedAtMs < BUS_CHECK_MS) return;
+    try {
+      await client.send(new DescribeEventBusCommand({ Name: eventBusName }), { abortSignal });
+    } catch (error) {
+      if (reasonOf(error) === "ResourceNotFoundException") checkedAtMs = -Infinity;
+      // A bus that was found is trusted until it is found gone. A role may be allowed to use one that it cannot describe.
+      if (checkedAtMs === -Infinity && reasonOf(error) !== DENIED) throw error;
+    }
+    checkedAtMs = Date.now();
+  }
+
+  return {
+    ...AWS_BATCH_LIMITS,
+    async send(entries, abortSignal) {
+      const Entries = entries.map(({ event, json }) => ({
+        EventBusName: eventBusName,
+        Source: source,
+        DetailType: event.type,
+        Time: new Date(event.time),
+        Detail: json,
+      }));
+      try {
+        await checkBus(abortSignal);
+        const reply = await client.send(new PutEventsCommand({ Entries }), { abortSignal });
+        return entries.flatMap((entry, at) => {
+          const { EventId, ErrorCode } = reply.Entries?.[at] ?? {};
+          return EventId && !ErrorCode ? [] : [entryFailed(entry, ErrorCode)];
+        });
+      } catch (error) {
+        // A policy can forbid one `detail-type`, so each event is tried alone.
+        if (reasonOf(error) === DENIED) throw error;
+        return callFailed(entries, error);
+      }
+    },
+  };
+}

@@ -1,0 +1,78 @@
+import type { Untyped } from "../../engine/options.ts";
+
+type Values = Record<string, string | string[] | undefined> | null | undefined;
+
+/** The events of REST APIs, HTTP APIs, function URLs and load balancers, as far as the kit reads them. */
+export interface HttpEvent {
+  httpMethod?: string;
+  resource?: string;
+  routeKey?: string;
+  path?: string;
+  rawPath?: string;
+  pathParameters?: Record<string, string | undefined> | null;
+  headers?: Values;
+  multiValueHeaders?: Values;
+  rawQueryString?: string;
+  queryStringParameters?: Values;
+  multiValueQueryStringParameters?: Values;
+  /** Text, unless a body parser has run. */
+  body?: unknown;
+  isBase64Encoded?: boolean;
+  requestContext?: {
+    http?: { method?: string; path?: string };
+    elb?: unknown;
+    authorizer?: Untyped;
+    identity?: Untyped;
+  };
+}
+
+/** `undefined` for an event that is not HTTP. */
+export function methodOf(event: unknown): string | undefined {
+  const { httpMethod, requestContext } = (event ?? {}) as HttpEvent;
+  const method = requestContext?.http?.method ?? httpMethod;
+  return typeof method === "string" ? method.toUpperCase() : undefined;
+}
+
+/** Every value of a header, whatever its case. `name` is in lower case. */
+export function headerValues(
+  { headers, multiValueHeaders }: Pick<HttpEvent, "headers" | "multiValueHeaders">,
+  name: string,
+): string[] {
+  const values: string[] = [];
+  for (const form of [headers, multiValueHeaders]) {
+    for (const found in form) {
+      if (found.length !== name.length || found.toLowerCase() !== name) continue;
+      const value = form[found] ?? [];
+      for (const one of Array.isArray(value) ? value : [value]) values.push(`${one}`);
+    }
+  }
+  return values;
+}
+
+/** A `$default` or `{proxy+}` route says nothing about what is asked for: there the path is the resource. */
+export function routeOf(event: HttpEvent): { route: string; resource: string } {
+  const route = event.routeKey?.split(" ")[1] ?? event.resource;
+  if (!route?.startsWith("/") || route.includes("+}")) {
+    return { route: "*", resource: event.rawPath ?? event.path ?? event.requestContext?.http?.path ?? "" };
+  }
+  const parameters = event.pathParameters ?? {};
+  const values = Object.keys(parameters)
+    .sort()
+    .map((name) => `${parameters[name]}`.replace(/[%/]/g, encodeURIComponent));
+  return { route, resource: values.join("/") };
+}
+
+/** Decoded pairs, sorted by name. The values of one name keep their order. */
+export function queryOf(event: HttpEvent): string[][] {
+  // Either form can be empty beside the other: Middy's event normaliser adds the missing one.
+  const given = Object.entries({ ...event.queryStringParameters, ...event.multiValueQueryStringParameters });
+  const pairs = given.flatMap(([name, values]) =>
+    [values ?? []].flat().map((value): [string, string] => [name, value]),
+  );
+  // A load balancer passes the query on undecoded.
+  const encoded = event.requestContext?.elb ? pairs.map((pair) => pair.join("=")).join("&") : event.rawQueryString;
+  if (!encoded && !pairs.length) return [];
+  const query = new URLSearchParams(encoded || pairs);
+  query.sort();
+  return [...query];
+}

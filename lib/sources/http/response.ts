@@ -1,0 +1,89 @@
+import { STATUS_CODES } from "node:http";
+import type { Refusal, RefusalCode } from "../../base/errors.ts";
+import type { Verdict } from "../../engine/source.ts";
+import { type HttpEvent, headerValues } from "./event.ts";
+
+export interface HttpResponse {
+  statusCode: number;
+  statusDescription?: string;
+  headers?: Record<string, string>;
+  multiValueHeaders?: Record<string, string[]>;
+  body?: string;
+  isBase64Encoded?: boolean;
+}
+
+const REFUSAL_STATUS: Record<RefusalCode, number> = {
+  missing_idempotency_key: 400,
+  invalid_idempotency_key: 400,
+  invalid_json: 400,
+  invalid_payload: 422,
+  idempotency_key_reused_with_different_payload: 409,
+  request_in_progress: 409,
+  business_conflict: 409,
+  response_not_replayable: 410,
+  outcome_unknown: 503,
+  idempotency_store_unavailable: 503,
+};
+
+/** These, like every 5xx, say that the same request may succeed later. */
+const TRANSIENT_STATUSES = [401, 403, 408, 425, 429];
+const MAX_LOCATION_LENGTH = 2048;
+
+/** HTTP APIs and function URLs send a result that has no `statusCode` as a 200 with that body. */
+export function asResponse(result: unknown): HttpResponse {
+  if ((result as HttpResponse | undefined)?.statusCode !== undefined) return result as HttpResponse;
+  const body = typeof result === "string" ? result : JSON.stringify(result ?? null);
+  return { statusCode: 200, headers: { "Content-Type": "application/json" }, body };
+}
+
+export function judgeResponse(result: unknown): Verdict {
+  const response = (result ?? {}) as Partial<HttpResponse>;
+  const status = Number(response.statusCode ?? 200);
+  if (status >= 500 || TRANSIENT_STATUSES.includes(status)) return { kind: "transient", label: `status ${status}` };
+  if (status >= 400) return { kind: "refusal" };
+  return { kind: "success", made: headerValues(response, "location")[0]?.slice(0, MAX_LOCATION_LENGTH) };
+}
+
+export function replayResponse(result: unknown, event: HttpEvent): HttpResponse {
+  return withHeaders(asResponse(result), { "Idempotent-Replayed": "true" }, event);
+}
+
+/** An RFC 9457 problem document. */
+export function refusalResponse(
+  { code, message, details }: Refusal,
+  event: HttpEvent,
+  mismatchStatus = 409,
+): HttpResponse {
+  const status = code === "idempotency_key_reused_with_different_payload" ? mismatchStatus : REFUSAL_STATUS[code];
+  const { retryAfterSeconds, resource, issues } = details;
+  const title = STATUS_CODES[status];
+  // Stripe's SDKs take any body without an `error` member for a success, whatever its status.
+  const error = headerValues(event, "user-agent")[0]?.startsWith("Stripe/") ? { code, message } : undefined;
+  const body = JSON.stringify({
+    type: "about:blank",
+    title,
+    status,
+    code,
+    detail: message,
+    resource,
+    errors: issues,
+    error,
+  });
+  const headers: Record<string, string> = { "Content-Type": "application/problem+json" };
+  if (retryAfterSeconds) headers["Retry-After"] = `${retryAfterSeconds}`;
+  // Stripe's clients, and those modelled on them, would retry every 409.
+  else if (status === 409) headers["Stripe-Should-Retry"] = "false";
+  const forLoadBalancer = event.requestContext?.elb
+    ? { statusDescription: `${status} ${title}`, isBase64Encoded: false }
+    : {};
+  return withHeaders({ statusCode: status, ...forLoadBalancer, body }, headers, event);
+}
+
+/** A load balancer reads only the form of headers that it sent. */
+function withHeaders(response: HttpResponse, added: Record<string, string>, event: HttpEvent): HttpResponse {
+  if (!(event.requestContext?.elb && event.multiValueHeaders)) {
+    return { ...response, headers: { ...response.headers, ...added } };
+  }
+  const lists = Object.fromEntries(Object.entries(added).map(([name, value]) => [name, [value]]));
+  return { ...response, multiValueHeaders: { ...response.multiValueHeaders, ...lists } };
+}

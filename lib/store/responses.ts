@@ -1,0 +1,78 @@
+import { deflateRawSync, inflateRawSync } from "node:zlib";
+import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import type { KeyRecord } from "../format/record.ts";
+import type { Store, Unavailable } from "./key-table.ts";
+
+/** Below this a response stays readable in the console, and deflating it would save little. */
+const DEFLATE_FROM_BYTES = 4096;
+/** With the record's steps, this stays under the 400 KB of an item. */
+const INLINE_BYTES = 256_000;
+const PART_BYTES = 400_000;
+const PART_OVERHEAD_BYTES = 200;
+/** TTL deletes in no order, so parts outlive their record. */
+const PART_GRACE_SECONDS = 3600;
+
+export interface PackedResponse {
+  attributes: Pick<KeyRecord, "response" | "responseParts">;
+  parts: TransactWriteItem[];
+}
+
+/** `undefined` for a result that JSON cannot hold. The wrapping object lets a result be `undefined` itself. */
+export function responseJson(result: unknown): string | undefined {
+  try {
+    return JSON.stringify({ result });
+  } catch {
+    return undefined;
+  }
+}
+
+/** `undefined` when the transaction has no room. The request commits all the same, since a second run would be worse. */
+export function packResponse(
+  json: string,
+  record: KeyRecord,
+  expiresAt: number,
+  TableName: string,
+  room: { actions: number; bytes: number },
+): PackedResponse | undefined {
+  if (Buffer.byteLength(json) < DEFLATE_FROM_BYTES) return { attributes: { response: json }, parts: [] };
+  const deflated = deflateRawSync(json);
+  const count = deflated.length > INLINE_BYTES ? Math.ceil(deflated.length / PART_BYTES) : 0;
+  if (count > room.actions || deflated.length + count * PART_OVERHEAD_BYTES > room.bytes) return undefined;
+  if (!count) return { attributes: { response: deflated }, parts: [] };
+  const parts = partKeys(record, count).map((pk, at) => ({
+    Put: {
+      TableName,
+      Item: {
+        pk: { S: pk },
+        part: { B: deflated.subarray(at * PART_BYTES, (at + 1) * PART_BYTES) },
+        expiresAt: { N: `${expiresAt + PART_GRACE_SECONDS}` },
+      },
+    },
+  }));
+  return { attributes: { responseParts: count }, parts };
+}
+
+export async function readResponse(
+  record: KeyRecord,
+  store: Store,
+): Promise<{ kind: "replay"; result: unknown } | { kind: "missing" } | Unavailable> {
+  let stored = record.response;
+  if (record.responseParts) {
+    const parts: Uint8Array[] = [];
+    for (const found of await Promise.all(partKeys(record, record.responseParts).map((pk) => store.readItem(pk)))) {
+      if (found.kind === "unavailable") return found;
+      if (!found.item?.part?.B) return { kind: "missing" };
+      parts.push(found.item.part.B);
+    }
+    stored = Buffer.concat(parts);
+  }
+  if (stored === undefined) return { kind: "missing" };
+  return {
+    kind: "replay",
+    result: JSON.parse(`${typeof stored === "string" ? stored : inflateRawSync(stored)}`).result,
+  };
+}
+
+function partKeys({ pk, generation }: KeyRecord, count: number): string[] {
+  return Array.from({ length: count }, (_, at) => `${pk}#${generation}#${at}`);
+}

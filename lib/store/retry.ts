@@ -1,0 +1,85 @@
+import { type AttributeValue, type CancellationReason, DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
+import type { marshallOptions } from "@aws-sdk/util-dynamodb";
+import type { IdempotencyOptions } from "../engine/options.ts";
+
+export type Item = Record<string, AttributeValue>;
+
+let shared: DynamoDBClient | undefined;
+
+/** A document client sends low-level commands untranslated, so either kind serves. */
+export function dynamoDb(given?: IdempotencyOptions["client"]): DynamoDBClient {
+  if (given) return given as DynamoDBClient;
+  // The SDK has no timeout of its own, and only warns about this one unless it is told to throw.
+  shared ??= new DynamoDBClient({
+    requestHandler: { connectionTimeout: 1500, requestTimeout: 3000, throwOnRequestTimeout: true },
+  });
+  return shared;
+}
+
+/** A document client's own rules apply to staged writes too. */
+export function marshallOptionsOf(given: IdempotencyOptions["client"]): marshallOptions | undefined {
+  return (given as DynamoDBDocumentClient | undefined)?.config?.translateConfig?.marshallOptions;
+}
+
+export interface DynamoDbError extends Error {
+  code?: string;
+  $metadata?: { httpStatusCode?: number };
+  Item?: Item;
+  CancellationReasons?: CancellationReason[];
+}
+
+/**
+ * - `conflict`, `throttled`: not applied, and worth sending again.
+ * - `unknown`: may have been applied.
+ * - `condition`, `rejected`: not applied, and sending it again would not help.
+ */
+export type FailureKind = "conflict" | "throttled" | "unknown" | "condition" | "rejected";
+
+/** By name: `instanceof` fails when two copies of the SDK are loaded, which is usual on Lambda. */
+function failureKind(error: DynamoDbError): FailureKind {
+  const names = `${error.name} ${error.CancellationReasons?.map((reason) => reason.Code) ?? ""}`;
+  // A failed condition is final even beside a conflict, and whatever is done about it is fenced.
+  if (/ConditionalCheckFailed/.test(names)) return "condition";
+  if (/TransactionConflict/.test(names)) return "conflict";
+  if (/Throttling|ThroughputExceeded|RequestLimitExceeded/.test(names)) return "throttled";
+  if (/TransactionInProgress|Timeout/.test(names)) return "unknown";
+  const status = error.$metadata?.httpStatusCode ?? 0;
+  return (status >= 400 && status < 500) || /Validation|ResourceNotFound|AccessDenied/.test(names)
+    ? "rejected"
+    : "unknown";
+}
+
+// The SDK has already repeated a throttled or unknown request by itself. It never repeats a conflict.
+const MOST_SENDS: Partial<Record<FailureKind, number>> = { conflict: 10, throttled: 5, unknown: 3 };
+const RESEND_WITHIN_MS = 5000;
+
+export type Failure = { kind: FailureKind; error: DynamoDbError };
+
+/** Only for requests that are safe to apply twice. `giveUpOn` names a failure that the caller wants at once. */
+export async function sendWithRetries<Output>(
+  send: () => Promise<Output>,
+  giveUpOn?: FailureKind,
+): Promise<{ kind: "sent"; output: Output } | Failure> {
+  const startedAtMs = Date.now();
+  let mayHaveApplied = false;
+  for (let sends = 1; ; sends++) {
+    try {
+      return { kind: "sent", output: await send() };
+    } catch (thrown) {
+      const error = thrown as DynamoDbError;
+      const kind = failureKind(error);
+      const mostSends = MOST_SENDS[kind];
+      if (!mostSends || kind === giveUpOn) return { kind, error };
+      mayHaveApplied ||= kind === "unknown";
+      if (sends >= mostSends || Date.now() - startedAtMs > RESEND_WITHIN_MS) {
+        return { kind: mayHaveApplied ? "unknown" : kind, error };
+      }
+      await sleep(Math.random() * Math.min(250, 10 << sends));
+    }
+  }
+}
+
+export function sleep(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}

@@ -1,0 +1,190 @@
+import { randomUUID } from "node:crypto";
+import type { Context } from "aws-lambda";
+import { checkNumber } from "../../engine/options.ts";
+import { type Call, connectionReset, describeCall, describeReply, type Reply } from "./outside-calls.ts";
+import { describeEnding, isFinalAnswer, retryDelayMs } from "./retrying-client.ts";
+import { type Actor, World } from "./world.ts";
+
+export interface CrashTest<Event, Result> {
+  handler: (event: Event, context: Context) => Result | Promise<Result>;
+  /** Makes one run's event, and whatever data it needs, from a new idempotency key. It meets no faults. */
+  event: (key: string) => Event | Promise<Event>;
+  /** Throws if the run left the wrong effects behind. */
+  check: (run: CrashRun<Event, Result>) => unknown;
+  /** The function's timeout. Default: 30,000. */
+  timeoutMs?: number;
+  /** When the client stops retrying. Default: on any answer but 5xx, 408, 425, 429, 409 with `Retry-After`, or failed records. */
+  isFinal?: (response: Result) => boolean;
+}
+
+export interface CrashRun<Event, Result> {
+  key: string;
+  event: Event;
+  /** The answer that ended the client's retries. */
+  response: Result;
+  /** Every final answer: that one, a woken attempt's, and the answer to one more duplicate. */
+  responses: Result[];
+}
+
+export interface CrashReport {
+  /** The outside calls of a run without faults. */
+  calls: string[];
+  /** How many runs had a fault. Each passed the check. */
+  runs: number;
+}
+
+const FAULTS = ["dies before", "dies after", "loses the reply to", "freezes after"] as const;
+const MOST_TRIES = 30;
+const IDLE_SPEED_UP = 10;
+
+interface Plan {
+  fault: (typeof FAULTS)[number];
+  /** Counts the first attempt's calls from 1. */
+  call: number;
+}
+
+/** Fails each outside call of a handler in each way, retries as a client would, and rejects with a timeline if `check` throws. */
+export async function crashAtEveryStep<Event, Result>(test: CrashTest<Event, Result>): Promise<CrashReport> {
+  checkNumber("timeoutMs", test.timeoutMs, 1);
+  // A cold start makes calls that no later run repeats, such as reading a secret.
+  await new Trial(test).run();
+  const learning = new Trial(test);
+  const calls = await learning.run();
+  if (learning.wasReplayed) {
+    throw new Error(
+      "A new run was replayed, so no fault would reach the handler. Make `event` use the key it is given.",
+    );
+  }
+  if (!calls.length) {
+    throw new Error("The handler made no HTTP call, so there is nothing to fail. Are its clients mocked?");
+  }
+  let runs = 0;
+  for (let call = 1; call <= calls.length; call++) {
+    for (const fault of FAULTS) {
+      if ((await new Trial(test, { fault, call }).run()).length >= call) runs++;
+    }
+  }
+  return { calls, runs };
+}
+
+/** One key, from its first attempt to the check. */
+class Trial<Event, Result> {
+  /** The first attempt ended on finding its key completed. */
+  wasReplayed = false;
+  readonly #test: CrashTest<Event, Result>;
+  readonly #plan: Plan | undefined;
+  readonly #world = new World(0, IDLE_SPEED_UP);
+  readonly #timeline: string[] = [];
+  readonly #firstCalls: string[] = [];
+  readonly #responses: Result[] = [];
+  #startMs = 0;
+  #attempts = 0;
+  #onFreeze = (_actor: Actor): void => {};
+
+  constructor(test: CrashTest<Event, Result>, plan?: Plan) {
+    this.#test = test;
+    this.#plan = plan;
+  }
+
+  /** Gives the first attempt's calls. */
+  async run(): Promise<string[]> {
+    const key = randomUUID();
+    const event = await this.#test.event(key);
+    this.#startMs = Date.now();
+    this.#world.nowMs = this.#startMs;
+    try {
+      await this.#world.run(() => this.#play(event));
+      await this.#test.check({ key, event, response: this.#responses[0] as Result, responses: this.#responses });
+    } catch (cause) {
+      const plan = this.#plan;
+      const when = plan
+        ? `when it ${plan.fault} call ${plan.call}, ${this.#firstCalls[plan.call - 1]}`
+        : "without any fault";
+      const reason = cause instanceof Error ? cause.message : cause;
+      throw new Error(`The handler fails ${when}.\n\n${this.#timeline.join("\n")}\n\n${reason}`, { cause });
+    }
+    return this.#firstCalls;
+  }
+
+  async #play(event: Event): Promise<void> {
+    const froze = new Promise<Actor>((resolve) => {
+      this.#onFreeze = resolve;
+    });
+    const first = this.#attempt(event);
+    const frozen = await Promise.race([froze, first.then(() => undefined)]);
+    await this.#retry(event, frozen ? Promise.resolve(this.#timeoutMs) : first);
+    if (frozen) {
+      this.#note(1, "wakes up");
+      frozen.thaw();
+      await first;
+    }
+    await this.#retry(event, this.#attempt(event));
+    // Lets calls that the handler did not wait for arrive.
+    await this.#world.sleep(this.#timeoutMs);
+  }
+
+  get #timeoutMs(): number {
+    return this.#test.timeoutMs ?? 30_000;
+  }
+
+  async #retry(event: Event, attempt: Promise<number | undefined>): Promise<void> {
+    for (let waitMs = await attempt; waitMs !== undefined; waitMs = await this.#attempt(event)) {
+      if (this.#attempts >= MOST_TRIES) throw new Error(`The client had no final answer after ${MOST_TRIES} tries.`);
+      await this.#world.sleep(waitMs);
+    }
+  }
+
+  /** Gives how long the client waits before it retries, or `undefined` after a final answer. */
+  async #attempt(event: Event): Promise<number | undefined> {
+    const { handler, isFinal = isFinalAnswer } = this.#test;
+    const attempt = ++this.#attempts;
+    // Middleware changes its event in place.
+    const ending = await this.#world.invoke((context) => handler(structuredClone(event), context), {
+      timeoutMs: this.#timeoutMs,
+      route: (call, actor) => this.#route(attempt, call, actor),
+    }).ended;
+    if (ending.kind !== "died") this.#note(attempt, describeEnding(ending));
+    if (ending.kind !== "returned" || !isFinal(ending.value as Result)) return retryDelayMs(ending, attempt);
+    this.#responses.push(ending.value as Result);
+    return undefined;
+  }
+
+  async #route(attempt: number, call: Call, actor: Actor): Promise<Reply> {
+    const name = describeCall(call);
+    const fault = attempt === 1 && this.#firstCalls.push(name) === this.#plan?.call && this.#plan.fault;
+    if (fault === "dies before") {
+      this.#note(attempt, `DIES before ${name}`);
+      return actor.die();
+    }
+    const reply = await call.send().catch((error) => {
+      this.#note(attempt, `${name} -> ${error}`);
+      throw error;
+    });
+    this.#note(attempt, `${name} -> ${describeReply(reply)}`);
+    if (attempt === 1) this.wasReplayed = showsCompletedKey(reply);
+    if (fault === "dies after") {
+      this.#note(attempt, "DIES");
+      return actor.die();
+    }
+    if (fault === "loses the reply to") {
+      this.#note(attempt, "LOSES that reply");
+      throw connectionReset();
+    }
+    if (fault === "freezes after") {
+      this.#note(attempt, "FREEZES");
+      actor.freeze();
+      this.#onFreeze(actor);
+    }
+    return reply;
+  }
+
+  #note(attempt: number, what: string): void {
+    const seconds = ((this.#world.nowMs - this.#startMs) / 1000).toFixed(1);
+    this.#timeline.push(`${seconds.padStart(7)} s  attempt ${attempt}  ${what}`);
+  }
+}
+
+/** DynamoDB returns the record that made a condition fail. */
+function showsCompletedKey({ status, body }: Reply): boolean {
+  return status === 400 && body.includes('"fingerprint":') && body.includes('"status":{"S":"completed"}');
+}
