@@ -1,7 +1,7 @@
 import { ScanCommand } from "@aws-sdk/client-dynamodb";
 import { lambdaContext } from "lambda-idempotency-kit/testing";
+import type { Item } from "../lib/format/item.ts";
 import { itemBytes } from "../lib/format/item.ts";
-import type { Item } from "../lib/store/retry.ts";
 import type { Bed } from "./bed.ts";
 import { type Contender, newRequest } from "./contenders.ts";
 import { printTable } from "./rounds.ts";

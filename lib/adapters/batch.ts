@@ -1,12 +1,14 @@
 import type { Context, SQSBatchResponse, SQSRecord } from "aws-lambda";
+import { checkNumber } from "../base/checks.ts";
 import { invocationOf } from "../base/invocation.ts";
 import { notify } from "../base/observe.ts";
-import { type Idempotency, withIdempotency } from "../engine/handler-api.ts";
-import { checkNumber, type IdempotencyOptions, settingsFrom } from "../engine/options.ts";
+import type { Idempotency } from "../engine/handler-api.ts";
+import { type IdempotencyOptions, settingsFrom } from "../engine/options.ts";
 import type { Outcome } from "../engine/outcome.ts";
 import { runOnce } from "../engine/run.ts";
 import { type BatchItem, type BatchRecord, batchItem, notABatch } from "../sources/messages/batch-record.ts";
 import { messageSource } from "../sources/messages/source.ts";
+import { withIdempotency } from "./context.ts";
 
 /** The callbacks that take an event are given one record. */
 export interface BatchOptions<Item = SQSRecord, Input = unknown> extends IdempotencyOptions<Item, Input> {

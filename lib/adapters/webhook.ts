@@ -1,15 +1,17 @@
 import { STATUS_CODES } from "node:http";
 import type { Context } from "aws-lambda";
+import type { Untyped } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import { invocationOf } from "../base/invocation.ts";
 import { notify } from "../base/observe.ts";
-import { type Idempotency, withIdempotency } from "../engine/handler-api.ts";
-import { type IdempotencyOptions, settingsFrom, type Untyped } from "../engine/options.ts";
+import type { Idempotency } from "../engine/handler-api.ts";
+import { type IdempotencyOptions, settingsFrom } from "../engine/options.ts";
 import { runOnce } from "../engine/run.ts";
+import { sourceOf } from "../sources/detect.ts";
 import { type HttpEvent, headerValues, methodOf } from "../sources/http/event.ts";
 import type { HttpResponse } from "../sources/http/response.ts";
-import { sourceOf } from "../sources/http/source.ts";
-import type { IdempotentContext } from "./wrapper.ts";
+import type { IdempotentContext } from "./context.ts";
+import { withIdempotency } from "./context.ts";
 
 export interface WebhookOptions<Event = Untyped, Input = unknown> extends IdempotencyOptions<Event, Input> {
   /**

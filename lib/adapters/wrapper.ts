@@ -1,13 +1,12 @@
 import type { Context } from "aws-lambda";
+import type { Untyped } from "../base/checks.ts";
 import { invocationOf } from "../base/invocation.ts";
-import { type Idempotency, withIdempotency } from "../engine/handler-api.ts";
-import { type IdempotencyOptions, settingsFrom, type Untyped } from "../engine/options.ts";
+import { type IdempotencyOptions, settingsFrom } from "../engine/options.ts";
 import { runOnce } from "../engine/run.ts";
-import { sourceOf } from "../sources/http/source.ts";
+import { sourceOf } from "../sources/detect.ts";
+import type { IdempotentContext } from "./context.ts";
+import { withIdempotency } from "./context.ts";
 import { isMiddyTimeout } from "./middy/request.ts";
-
-/** Lambda's context, as a protected handler receives it. */
-export type IdempotentContext<Input = unknown> = Context & { idempotency: Idempotency<Input> };
 
 type Handler<Event, Input, Result> = (
   event: Event,

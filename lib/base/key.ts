@@ -1,6 +1,14 @@
 import { randomUUID } from "node:crypto";
 import { IdempotencyError } from "./errors.ts";
 
+/** One record exists for each of these. */
+export interface Scope {
+  tenant: string;
+  operation: string;
+  resource: string;
+  key: string;
+}
+
 const VALID_KEY = /^[^\p{Cc}\p{Cs}]{1,255}$/u;
 /** Starts the key of a request that came without one, so that an operator can tell. */
 export const KEYLESS = "keyless-";

@@ -1,4 +1,4 @@
-import type { Scope } from "../format/record.ts";
+import type { Scope } from "./key.ts";
 
 export type ObservationType =
   /** The key was free, and the handler runs. */

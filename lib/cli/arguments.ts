@@ -1,5 +1,5 @@
 import { parseArgs } from "node:util";
-import { CommandError } from "./command.ts";
+import { CommandError } from "./exit.ts";
 
 export const HELP = `Usage: idempotency-kit <command> [options]
 

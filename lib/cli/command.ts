@@ -1,7 +1,6 @@
 import type { Options } from "./arguments.ts";
+import { CommandError, type EXIT } from "./exit.ts";
 import type { Tables } from "./tables.ts";
-
-export const EXIT = { ok: 0, failed: 1, usage: 2, not_found: 3, refused: 4, stuck: 5 } as const;
 
 export interface Terminal {
   /** The result, on standard output. */
@@ -23,15 +22,6 @@ export interface Report {
   outcome: keyof typeof EXIT;
   json: object;
   lines: string[];
-}
-
-export class CommandError extends Error {
-  readonly outcome: keyof typeof EXIT;
-
-  constructor(outcome: keyof typeof EXIT, message: string) {
-    super(message);
-    this.outcome = outcome;
-  }
 }
 
 /** Shows the plan, and returns only if the operator agrees to it. */

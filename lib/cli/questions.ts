@@ -1,5 +1,6 @@
+import type { Scope } from "../base/key.ts";
 import { KEYLESS } from "../base/key.ts";
-import type { KeyRecord, Scope } from "../format/record.ts";
+import type { KeyRecord } from "../format/record.ts";
 import type { StoredEvent } from "./events.ts";
 import { isoTime, quoted } from "./text.ts";
 

@@ -1,7 +1,9 @@
 import { unmarshall } from "@aws-sdk/util-dynamodb";
-import { isExpired, type KeyRecord, partitionKey, type Scope } from "../format/record.ts";
+import type { Scope } from "../base/key.ts";
+import { type KeyRecord, partitionKey, stateOf } from "../format/record.ts";
 import type { Store } from "../store/key-table.ts";
-import { type Command, CommandError } from "./command.ts";
+import type { Command } from "./command.ts";
+import { CommandError } from "./exit.ts";
 import { quoted } from "./text.ts";
 
 /** How a record is tied to a term, closest first. */
@@ -12,15 +14,6 @@ const MOST_MATCHES = 20;
 export interface Match {
   record: KeyRecord;
   tie: (typeof TIES)[number];
-}
-
-export type State = "completed" | "expired" | "running" | "held" | "dead_lease" | "released";
-
-export function stateOf(record: KeyRecord): State {
-  if (isExpired(record)) return "expired";
-  if (record.status !== "processing") return record.status === "failed" ? "released" : "completed";
-  if (record.leaseEndsAtMs > Date.now()) return "running";
-  return record.afterCrash === "hold" ? "held" : "dead_lease";
 }
 
 export function scopeOf({ key, tenant, operation, resource }: Scope): Scope {

@@ -1,9 +1,10 @@
 import { type CommandName, HELP, parseArguments } from "./arguments.ts";
-import { type Command, CommandError, EXIT, type Report, type Terminal } from "./command.ts";
+import type { Command, Report, Terminal } from "./command.ts";
 import { inspect } from "./commands/inspect.ts";
 import { redrive } from "./commands/redrive.ts";
 import { resolve } from "./commands/resolve.ts";
 import { stuck } from "./commands/stuck.ts";
+import { CommandError, EXIT } from "./exit.ts";
 import { Tables } from "./tables.ts";
 import { printable } from "./text.ts";
 

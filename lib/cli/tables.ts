@@ -4,10 +4,10 @@ import {
   paginateScan,
   type ScanCommandInput,
 } from "@aws-sdk/client-dynamodb";
+import type { Item } from "../format/item.ts";
 import { Store } from "../store/key-table.ts";
-import type { Item } from "../store/retry.ts";
 import type { Options } from "./arguments.ts";
-import { CommandError } from "./command.ts";
+import { CommandError } from "./exit.ts";
 import { counted, quoted } from "./text.ts";
 
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;

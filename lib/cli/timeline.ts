@@ -1,7 +1,15 @@
-import { derivedId, type HistoryEntry, type KeyRecord, type Scope, type StepRecord } from "../format/record.ts";
+import type { Scope } from "../base/key.ts";
+import {
+  derivedId,
+  type HistoryEntry,
+  type KeyRecord,
+  type State,
+  type StepRecord,
+  stateOf,
+} from "../format/record.ts";
 import { readResponse } from "../store/responses.ts";
 import { describeEvent, type EventView, eventsById } from "./events.ts";
-import { type State, scopeOf, stateOf } from "./records.ts";
+import { scopeOf } from "./records.ts";
 import type { Tables } from "./tables.ts";
 import { counted, indented, isoTime, quoted, section } from "./text.ts";
 

@@ -1,12 +1,12 @@
+import { tableName } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Observation, ObservationType } from "../base/observe.ts";
 import { outboxItem } from "../format/outbox-event.ts";
 import { derivedId, type KeyRecord } from "../format/record.ts";
-import { marshallOptionsOf } from "../store/retry.ts";
+import { marshallOptionsOf } from "../store/client.ts";
 import { commit, type Owner, releaseAfter } from "./commit.ts";
 import type { Idempotency, StepOptions } from "./handler-api.ts";
 import type { KeyedRequest } from "./identify.ts";
-import { tableName } from "./options.ts";
 import { inProgress, type Outcome } from "./outcome.ts";
 import { type HeldKey, reservedKey, unreservedKey } from "./ownership.ts";
 import { judge } from "./source.ts";

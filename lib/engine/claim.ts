@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Refusal } from "../base/errors.ts";
 import type { Invocation } from "../base/invocation.ts";
 import { notify } from "../base/observe.ts";
@@ -5,7 +6,6 @@ import type { TraceContext } from "../base/trace.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { type Lease, reserved, takenOver } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
-import { sleep } from "../store/retry.ts";
 import { Attempt } from "./attempt.ts";
 import { answerFrom, reportRejection, standingOf, storeUnavailable } from "./duplicate.ts";
 import { type KeyedRequest, keyRequest } from "./identify.ts";

@@ -1,17 +1,11 @@
 import type { TransactWriteCommandInput } from "@aws-sdk/lib-dynamodb";
+import type { EmitOptions } from "../format/outbox-event.ts";
 
 type Action = NonNullable<TransactWriteCommandInput["TransactItems"]>[number];
 
 export interface WriteOptions {
   /** The answer to store when this write's condition fails. Without one, the request gets `business_conflict`. */
   onConditionFailed?: unknown;
-}
-
-export interface EmitOptions {
-  /** The resource that the event is about. Default: the request's `resource`, or else its first `id()`. */
-  subject?: string;
-  /** The subject's version after this change. It orders the subject's events exactly, and shows gaps. */
-  version?: number;
 }
 
 /** Writes and events that commit together or not at all. The inputs are those of lib-dynamodb's `TransactWriteCommand`. */
@@ -52,16 +46,4 @@ export interface Idempotency<Input = unknown> extends Transaction {
   id(name: string): string;
   /** Guards a call that no transaction can cover, such as a charge. The result is JSON. */
   step<Result>(name: string, options: StepOptions<Result>): Promise<Result>;
-}
-
-/** Lambda makes a context for each invocation. One that is used again, by a batch or a test, is copied with its setters. */
-export function withIdempotency<Context extends object, Input>(
-  context: Context | undefined,
-  idempotency: Idempotency<Input>,
-): Context & { idempotency: Idempotency<Input> } {
-  let own = context ?? ({} as Context);
-  if ("idempotency" in own || !Object.isExtensible(own)) {
-    own = Object.create(Object.getPrototypeOf(own), Object.getOwnPropertyDescriptors(own));
-  }
-  return Object.assign(own, { idempotency });
 }

@@ -1,13 +1,14 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { tableName } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Invocation } from "../base/invocation.ts";
-import { checkKey } from "../base/key.ts";
+import { checkKey, type Scope } from "../base/key.ts";
 import { notify, type Observation, type ObservationType } from "../base/observe.ts";
 import type { TraceContext } from "../base/trace.ts";
-import { partitionKey, type Scope } from "../format/record.ts";
+import { partitionKey } from "../format/record.ts";
+import { dynamoDb } from "../store/client.ts";
 import { Store } from "../store/key-table.ts";
-import { dynamoDb } from "../store/retry.ts";
-import { type Settings, tableName } from "./options.ts";
+import type { Settings } from "./options.ts";
 import { type Refused, refuse } from "./outcome.ts";
 import type { Source } from "./source.ts";
 

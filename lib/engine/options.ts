@@ -1,13 +1,12 @@
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
+import type { Untyped } from "../base/checks.ts";
+import { checkChoice, checkNumber, mustBe } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import { logTrouble, type Observer } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
 import { type CacheOptions, ReplayCache } from "../store/cache.ts";
-
-// biome-ignore lint/suspicious/noExplicitAny: callbacks such as `key: (event) => event.id` must compile unannotated.
-export type Untyped = any;
 
 export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   /** The table of keys. Default: the environment's `IDEMPOTENCY_TABLE`. */
@@ -79,25 +78,4 @@ export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>): Set
   checkNumber("cache.maxEntries", limits?.maxEntries, 1);
   checkNumber("cache.maxBytes", limits?.maxBytes, 1);
   return { ...options, ttlSeconds, waitMs, observe, cache: limits && new ReplayCache(limits) };
-}
-
-export function checkNumber(name: string, value: number | undefined, least: number): void {
-  if (value !== undefined && !(Number.isFinite(value) && value >= least)) {
-    throw mustBe(name, `a number, at least ${least}`);
-  }
-}
-
-function checkChoice<Choice>(name: string, value: Choice | undefined, choices: Choice[]): void {
-  if (value !== undefined && !choices.includes(value)) throw mustBe(name, choices.join(" or "));
-}
-
-function mustBe(name: string, what: string): IdempotencyError {
-  return new IdempotencyError("invalid_options", `\`${name}\` must be ${what}.`);
-}
-
-/** Read on each use, so that a module can be imported before its environment is set. */
-export function tableName(given: string | undefined, option: string, variable: string): string {
-  const name = given || process.env[variable];
-  if (!name) throw new IdempotencyError("missing_table", `Set ${variable}, or pass \`${option}\`.`);
-  return name;
 }

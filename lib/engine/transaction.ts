@@ -1,9 +1,10 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import { marshall, type marshallOptions } from "@aws-sdk/util-dynamodb";
 import { IdempotencyError } from "../base/errors.ts";
+import type { Item } from "../format/item.ts";
 import { itemBytes } from "../format/item.ts";
-import type { Item } from "../store/retry.ts";
-import type { EmitOptions, Transaction, WriteOptions } from "./handler-api.ts";
+import type { EmitOptions } from "../format/outbox-event.ts";
+import type { Transaction, WriteOptions } from "./handler-api.ts";
 
 // DynamoDB allows 100 actions and 4 MiB. The key's record takes one action and, response aside, under 140 KB.
 const MAX_ACTIONS = 99;

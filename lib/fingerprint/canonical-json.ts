@@ -1,6 +1,6 @@
 import { createHash, type Hash } from "node:crypto";
 import { IdempotencyError } from "../base/errors.ts";
-import { sha256 } from "../format/record.ts";
+import { sha256 } from "../base/hash.ts";
 
 export const MAX_DEPTH = 128;
 

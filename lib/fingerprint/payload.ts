@@ -1,5 +1,5 @@
 import { IdempotencyError } from "../base/errors.ts";
-import { sha256 } from "../format/record.ts";
+import { sha256 } from "../base/hash.ts";
 import { canonicalHash, type Visit } from "./canonical-json.ts";
 import { parseJson, type RoundedNumber } from "./exact-numbers.ts";
 

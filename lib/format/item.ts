@@ -1,5 +1,6 @@
 import type { AttributeValue } from "@aws-sdk/client-dynamodb";
-import type { Item } from "../store/retry.ts";
+
+export type Item = Record<string, AttributeValue>;
 
 /** An item's size in bytes, by DynamoDB's rules. */
 export function itemBytes(item: Item | undefined): number {

@@ -1,9 +1,8 @@
 import { IdempotencyError } from "../base/errors.ts";
+import type { Scope } from "../base/key.ts";
 import type { TraceContext } from "../base/trace.ts";
-import type { EmitOptions } from "../engine/handler-api.ts";
 import { scan } from "../fingerprint/exact-numbers.ts";
-import type { Item } from "../store/retry.ts";
-import type { Scope } from "./record.ts";
+import type { Item } from "./item.ts";
 
 export const EVENT_FORMAT = 1;
 
@@ -38,6 +37,13 @@ export interface OutboxEvent<Data = unknown> extends Partial<TraceContext> {
   /** Sorts one subject's events as text: by `subjectversion` where there is one, otherwise by the emitter's clock. */
   sequence: string;
   subjectversion?: number;
+}
+
+export interface EmitOptions {
+  /** The resource that the event is about. Default: the request's `resource`, or else its first `id()`. */
+  subject?: string;
+  /** The subject's version after this change. It orders the subject's events exactly, and shows gaps. */
+  version?: number;
 }
 
 interface Emitted extends EmitOptions {

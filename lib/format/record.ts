@@ -1,15 +1,12 @@
 import { hash } from "node:crypto";
+import { sha256 } from "../base/hash.ts";
+import type { Scope } from "../base/key.ts";
 
 /** Raised when the meaning of a stored attribute, hash or derived id changes. */
 export const RECORD_FORMAT = 1;
 
-/** One record exists for each of these. */
-export interface Scope {
-  tenant: string;
-  operation: string;
-  resource: string;
-  key: string;
-}
+/** All of a record's steps, as JSON. The rest of the item is kept for the response. */
+export const MAX_STEPS_BYTES = 100_000;
 
 export interface StepRecord {
   name: string;
@@ -65,10 +62,6 @@ export interface KeyRecord extends Scope {
   events?: string[];
 }
 
-export function sha256(data: string | Uint8Array): string {
-  return hash("sha256", data, "base64url");
-}
-
 /** A JSON array keeps tenant `a:b` with key `c` apart from tenant `a` with key `b:c`. */
 export function partitionKey({ tenant, operation, resource, key }: Scope): string {
   return sha256(JSON.stringify([tenant, operation, resource, key]));
@@ -84,4 +77,13 @@ export function derivedId(record: KeyRecord, kind: "id" | "step" | "event", name
 /** DynamoDB can take days to delete an expired item, so every reader checks. */
 export function isExpired(record: KeyRecord): boolean {
   return record.expiresAt !== undefined && record.expiresAt * 1000 <= Date.now();
+}
+
+export type State = "completed" | "expired" | "running" | "held" | "dead_lease" | "released";
+
+export function stateOf(record: KeyRecord): State {
+  if (isExpired(record)) return "expired";
+  if (record.status !== "processing") return record.status === "failed" ? "released" : "completed";
+  if (record.leaseEndsAtMs > Date.now()) return "running";
+  return record.afterCrash === "hold" ? "held" : "dead_lease";
 }

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
-import { type HistoryEntry, type KeyRecord, RECORD_FORMAT, type Scope, type StepRecord } from "./record.ts";
+import type { Scope } from "../base/key.ts";
+import { type HistoryEntry, type KeyRecord, RECORD_FORMAT, type StepRecord } from "./record.ts";
 
 /** Attributes to set. One that is `undefined` is removed. */
 export type Changes = Partial<KeyRecord>;

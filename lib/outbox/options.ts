@@ -1,7 +1,7 @@
+import { checkNumber } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { OutboxObservation } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
-import { checkNumber } from "../engine/options.ts";
 import type { Sink } from "./sinks/sink.ts";
 import type { OutboxTableOptions } from "./table.ts";
 

@@ -1,6 +1,6 @@
+import { checkNumber } from "../base/checks.ts";
 import { invocationOf, type LambdaContext } from "../base/invocation.ts";
 import { notify } from "../base/observe.ts";
-import { checkNumber } from "../engine/options.ts";
 import { Dispatch } from "./dispatch.ts";
 import { type OutboxOptions, outboxSettings } from "./options.ts";
 import { type OutboxItem, type OutboxTable, READ_AT_ONCE } from "./table.ts";

@@ -6,9 +6,12 @@ import {
   type UpdateItemCommandInput,
 } from "@aws-sdk/client-dynamodb";
 import { marshall, unmarshall } from "@aws-sdk/util-dynamodb";
-import { type IdempotencyOptions, tableName } from "../engine/options.ts";
+import { tableName } from "../base/checks.ts";
+import type { IdempotencyOptions } from "../engine/options.ts";
+import type { Item } from "../format/item.ts";
 import { BACKLOG_INDEX, BACKLOG_SHARDS, backlogShard } from "../format/outbox-event.ts";
-import { dynamoDb, type Item, sendWithRetries } from "../store/retry.ts";
+import { dynamoDb } from "../store/client.ts";
+import { sendWithRetries } from "../store/retry.ts";
 
 export type OutboxTableOptions = Pick<IdempotencyOptions, "client" | "outboxTable">;
 

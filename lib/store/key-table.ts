@@ -12,9 +12,10 @@ import {
 } from "@aws-sdk/client-dynamodb";
 import { unmarshall } from "@aws-sdk/util-dynamodb";
 import { IdempotencyError } from "../base/errors.ts";
+import type { Item } from "../format/item.ts";
 import { type KeyRecord, RECORD_FORMAT } from "../format/record.ts";
 import type { Changes } from "../format/transitions.ts";
-import { type DynamoDbError, type Failure, type FailureKind, type Item, sendWithRetries } from "./retry.ts";
+import { type DynamoDbError, type Failure, type FailureKind, sendWithRetries } from "./retry.ts";
 
 /** DynamoDB gave no usable answer. Only after `"unknown"` may a write have been applied. */
 export type Unavailable = { kind: "unavailable"; why: FailureKind; error: DynamoDbError };

@@ -1,26 +1,6 @@
-import { type AttributeValue, type CancellationReason, DynamoDBClient } from "@aws-sdk/client-dynamodb";
-import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
-import type { marshallOptions } from "@aws-sdk/util-dynamodb";
-import type { IdempotencyOptions } from "../engine/options.ts";
-
-export type Item = Record<string, AttributeValue>;
-
-let shared: DynamoDBClient | undefined;
-
-/** A document client sends low-level commands untranslated, so either kind serves. */
-export function dynamoDb(given?: IdempotencyOptions["client"]): DynamoDBClient {
-  if (given) return given as DynamoDBClient;
-  // The SDK has no timeout of its own, and only warns about this one unless it is told to throw.
-  shared ??= new DynamoDBClient({
-    requestHandler: { connectionTimeout: 1500, requestTimeout: 3000, throwOnRequestTimeout: true },
-  });
-  return shared;
-}
-
-/** A document client's own rules apply to staged writes too. */
-export function marshallOptionsOf(given: IdempotencyOptions["client"]): marshallOptions | undefined {
-  return (given as DynamoDBDocumentClient | undefined)?.config?.translateConfig?.marshallOptions;
-}
+import { setTimeout as sleep } from "node:timers/promises";
+import type { CancellationReason } from "@aws-sdk/client-dynamodb";
+import type { Item } from "../format/item.ts";
 
 export interface DynamoDbError extends Error {
   code?: string;
@@ -78,8 +58,4 @@ export async function sendWithRetries<Output>(
       await sleep(Math.random() * Math.min(250, 10 << sends));
     }
   }
-}
-
-export function sleep(ms: number): Promise<void> {
-  return new Promise((resolve) => setTimeout(resolve, ms));
 }

@@ -3,8 +3,8 @@ import fc from "fast-check";
 import { idempotent } from "lambda-idempotency-kit";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
+import { sha256 } from "../../lib/base/hash.ts";
 import { canonicalHash } from "../../lib/fingerprint/canonical-json.ts";
-import { sha256 } from "../../lib/format/record.ts";
 import { post } from "../support/kit.ts";
 
 // A failure prints its seed and path. FC_SEED=1 npx vitest run test/fingerprint/fingerprint.test.ts tries another.

@@ -1,15 +1,16 @@
+import type { Untyped } from "../../base/checks.ts";
 import { invocationOf } from "../../base/invocation.ts";
 import type { Span } from "../../base/trace.ts";
 import type { Attempt } from "../../engine/attempt.ts";
 import { begin } from "../../engine/claim.ts";
-import { withIdempotency } from "../../engine/handler-api.ts";
-import { type IdempotencyOptions, settingsFrom, type Untyped } from "../../engine/options.ts";
+import { type IdempotencyOptions, settingsFrom } from "../../engine/options.ts";
 import type { Outcome } from "../../engine/outcome.ts";
 import { requestSpan, thrown } from "../../engine/run.ts";
 import type { Source } from "../../engine/source.ts";
+import { requestMethod, sourceOf } from "../../sources/detect.ts";
 import { asResponse, type HttpResponse } from "../../sources/http/response.ts";
-import { requestMethod, sourceOf } from "../../sources/http/source.ts";
-import type { IdempotentContext } from "../wrapper.ts";
+import type { IdempotentContext } from "../context.ts";
+import { withIdempotency } from "../context.ts";
 import { draftOf, withHeadersFromHooks } from "./headers.ts";
 import { isMiddyTimeout, keepAnswer, type MiddyRequest, watch } from "./request.ts";
 

@@ -1,4 +1,4 @@
-import type { Untyped } from "../../engine/options.ts";
+import type { Untyped } from "../../base/checks.ts";
 import { withHeadersFromHooks } from "./headers.ts";
 
 // Everything here leans on the order in which Middy 6 and 7 write to their request. test/adapters/middy.test.ts pins it.

@@ -1,7 +1,8 @@
 import { EVENT_FORMAT } from "../../format/outbox-event.ts";
 import { readEvents, redriveEvent } from "../../outbox/backlog.ts";
-import { agreeTo, type Command, CommandError, type Report } from "../command.ts";
+import { agreeTo, type Command, type Report } from "../command.ts";
 import { describeEvent, eventView, parkedItems } from "../events.ts";
+import { CommandError } from "../exit.ts";
 import { counted, quoted, section } from "../text.ts";
 
 export async function redrive(command: Command): Promise<Report> {

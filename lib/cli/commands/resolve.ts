@@ -1,10 +1,11 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
-import { MAX_STEPS_BYTES } from "../../engine/steps/step.ts";
 import type { KeyRecord, StepRecord } from "../../format/record.ts";
+import { MAX_STEPS_BYTES, stateOf } from "../../format/record.ts";
 import { type Changes, completed, remember } from "../../format/transitions.ts";
 import { packResponse } from "../../store/responses.ts";
-import { agreeTo, type Command, CommandError, type Report } from "../command.ts";
-import { closestOf, findNamed, type Match, onlyRecord, refuseToChoose, stateOf } from "../records.ts";
+import { agreeTo, type Command, type Report } from "../command.ts";
+import { CommandError } from "../exit.ts";
+import { closestOf, findNamed, type Match, onlyRecord, refuseToChoose } from "../records.ts";
 import { isoTime, quoted } from "../text.ts";
 import { timeline, viewOf } from "../timeline.ts";
 

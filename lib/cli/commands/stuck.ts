@@ -1,8 +1,9 @@
-import { type KeyRecord, RECORD_FORMAT } from "../../format/record.ts";
+import { type KeyRecord, RECORD_FORMAT, stateOf } from "../../format/record.ts";
 import { decodeRecord } from "../../store/key-table.ts";
-import { type Command, CommandError, type Report } from "../command.ts";
+import type { Command, Report } from "../command.ts";
 import { describeEvent, eventView, parkedItems } from "../events.ts";
-import { describeScope, scopeOf, stateOf } from "../records.ts";
+import { CommandError } from "../exit.ts";
+import { describeScope, scopeOf } from "../records.ts";
 import { counted, isoTime, quoted, section } from "../text.ts";
 
 const PROBLEMS = {

@@ -1,12 +1,10 @@
+import { checkNumber } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import type { ObservationType } from "../../base/observe.ts";
-import { derivedId, type KeyRecord, type StepRecord } from "../../format/record.ts";
+import { derivedId, type KeyRecord, MAX_STEPS_BYTES, type StepRecord } from "../../format/record.ts";
 import type { Recovery, StepOptions } from "../handler-api.ts";
-import { checkNumber } from "../options.ts";
 
 const DEFAULT_SETTLE_MS = 30_000;
-/** All of a record's steps, as JSON. The rest of the item is kept for the response. */
-export const MAX_STEPS_BYTES = 100_000;
 /** A longer delay would make `setTimeout` fire at once. */
 const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 

@@ -1,3 +1,4 @@
+import { within } from "../../base/time.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
 
 /** A function gets one event at a time. The event is sent if it returns, and failed if it throws. */
@@ -81,22 +82,4 @@ async function sendTogether(sink: BatchSink, entries: SinkEntry[], timeoutMs: nu
 export function reasonOf(error: unknown): string {
   const { code, name } = (error ?? {}) as { code?: unknown; name?: unknown };
   return `${typeof code === "string" ? code : (name ?? "Error")}`.slice(0, 100);
-}
-
-/** Work that ignores its signal must not hold up the other events. */
-export async function within<Result>(ms: number, work: (signal: AbortSignal) => Result): Promise<Awaited<Result>> {
-  const controller = new AbortController();
-  let timer: NodeJS.Timeout | undefined;
-  const timedOut = new Promise<never>((_, reject) => {
-    timer = setTimeout(() => {
-      controller.abort(new DOMException("No answer came in time.", "TimeoutError"));
-      // Later than the abort, so that work which heeds it can give its own account first.
-      setImmediate(reject, controller.signal.reason);
-    }, ms);
-  });
-  try {
-    return await Promise.race([work(controller.signal), timedOut]);
-  } finally {
-    clearTimeout(timer);
-  }
 }

@@ -1,7 +1,7 @@
 import { SendMessageBatchCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { IdempotencyError } from "../../base/errors.ts";
+import { sha256 } from "../../base/hash.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
-import { sha256 } from "../../format/record.ts";
 import { AWS_BATCH_LIMITS, callFailed, entryFailed } from "./aws.ts";
 import type { BatchSink } from "./sink.ts";
 

@@ -1,13 +1,14 @@
 import { ChangeMessageVisibilityCommand, SQSClient } from "@aws-sdk/client-sqs";
 import type { SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
+import { checkNumber } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import { invocationOf, type LambdaContext } from "../../base/invocation.ts";
 import { notify, type OutboxObservation } from "../../base/observe.ts";
+import { within } from "../../base/time.ts";
 import { startSpan, type Tracer, traceContext } from "../../base/trace.ts";
-import { checkNumber } from "../../engine/options.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
 import { logFailures } from "../options.ts";
-import { reasonOf, within } from "../sinks/sink.ts";
+import { reasonOf } from "../sinks/sink.ts";
 import { postWebhook, type WebhookEndpoint, type WebhookFailure } from "./post.ts";
 
 export interface WebhookDeliveryOptions {

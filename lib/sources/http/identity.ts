@@ -1,4 +1,4 @@
-import type { Untyped } from "../../engine/options.ts";
+import type { Untyped } from "../../base/checks.ts";
 import type { HttpEvent } from "./event.ts";
 
 /**

@@ -1,7 +1,7 @@
+import type { Untyped } from "../../base/checks.ts";
+import { sha256 } from "../../base/hash.ts";
 import { type TraceContext, traceContext } from "../../base/trace.ts";
-import type { Untyped } from "../../engine/options.ts";
 import { bytesPayload, jsonPayload, type Payload, valuePayload } from "../../fingerprint/payload.ts";
-import { sha256 } from "../../format/record.ts";
 
 /** What a producer sent, without the envelopes that services put round it, which are new each time it is sent. */
 export interface Message {

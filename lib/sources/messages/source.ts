@@ -1,5 +1,5 @@
 import type { SQSRecord } from "aws-lambda";
-import type { Untyped } from "../../engine/options.ts";
+import type { Untyped } from "../../base/checks.ts";
 import { returnOrThrow } from "../../engine/outcome.ts";
 import type { Source, Verdict } from "../../engine/source.ts";
 import { type Payload, valuePayload } from "../../fingerprint/payload.ts";

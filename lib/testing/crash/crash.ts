@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { Context } from "aws-lambda";
-import { checkNumber } from "../../engine/options.ts";
+import { checkNumber } from "../../base/checks.ts";
 import { type Call, connectionReset, describeCall, describeReply, type Reply } from "./outside-calls.ts";
 import { describeEnding, isFinalAnswer, retryDelayMs } from "./retrying-client.ts";
 import { type Actor, World } from "./world.ts";

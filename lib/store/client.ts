@@ -1,0 +1,22 @@
+import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
+import type { marshallOptions } from "@aws-sdk/util-dynamodb";
+
+type GivenClient = DynamoDBClient | DynamoDBDocumentClient | undefined;
+
+let shared: DynamoDBClient | undefined;
+
+/** A document client sends low-level commands untranslated, so either kind serves. */
+export function dynamoDb(given: GivenClient): DynamoDBClient {
+  if (given) return given as DynamoDBClient;
+  // The SDK has no timeout of its own, and only warns about this one unless it is told to throw.
+  shared ??= new DynamoDBClient({
+    requestHandler: { connectionTimeout: 1500, requestTimeout: 3000, throwOnRequestTimeout: true },
+  });
+  return shared;
+}
+
+/** A document client's own rules apply to staged writes too. */
+export function marshallOptionsOf(given: GivenClient): marshallOptions | undefined {
+  return (given as DynamoDBDocumentClient | undefined)?.config?.translateConfig?.marshallOptions;
+}
