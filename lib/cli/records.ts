@@ -1,7 +1,7 @@
 import { unmarshall } from "@aws-sdk/util-dynamodb";
 import type { Scope } from "../base/key.ts";
 import { type KeyRecord, partitionKey, stateOf } from "../format/record.ts";
-import type { Store } from "../store/key-table.ts";
+import type { KeyTable } from "../store/key-table.ts";
 import type { Command } from "./command.ts";
 import { CommandError } from "./exit.ts";
 import { quoted } from "./text.ts";
@@ -109,7 +109,7 @@ export function isInScope(scope: Partial<Scope>, { options }: Command): boolean 
   );
 }
 
-async function readRecord(store: Store, pk: string): Promise<KeyRecord | undefined> {
+async function readRecord(store: KeyTable, pk: string): Promise<KeyRecord | undefined> {
   const found = await store.read(pk);
   if (found.kind === "unavailable") throw found.error;
   return found.record;

@@ -5,7 +5,7 @@ import {
   type ScanCommandInput,
 } from "@aws-sdk/client-dynamodb";
 import type { Item } from "../format/item.ts";
-import { Store } from "../store/key-table.ts";
+import { KeyTable } from "../store/key-table.ts";
 import type { Options } from "./arguments.ts";
 import { CommandError } from "./exit.ts";
 import { counted, quoted } from "./text.ts";
@@ -43,9 +43,9 @@ export class Tables {
     this.#note = note;
   }
 
-  get store(): Store {
+  get store(): KeyTable {
     if (!this.#table) throw new CommandError("usage", "Pass --table, or set IDEMPOTENCY_TABLE.");
-    return new Store(this.client, this.#table);
+    return new KeyTable(this.client, this.#table);
   }
 
   noteMissingOutbox(): void {

@@ -8,10 +8,10 @@ import { commit, type Owner, releaseAfter } from "./commit.ts";
 import type { Idempotency, StepOptions } from "./handler-api.ts";
 import type { KeyedRequest } from "./identify.ts";
 import { inProgress, type Outcome } from "./outcome.ts";
-import { type HeldKey, reservedKey, unreservedKey } from "./ownership.ts";
-import { judge } from "./source.ts";
+import { type Ownership, reservedKey, unreservedKey } from "./ownership.ts";
+import { classify } from "./source.ts";
 import { callUnknown, StepRunner } from "./steps/runner.ts";
-import { Staging } from "./transaction.ts";
+import { StagedTransaction } from "./transaction.ts";
 
 const MOST_IDS_KEPT = 100;
 
@@ -20,16 +20,16 @@ export class Attempt implements Owner {
   /** What the handler gets. */
   readonly context: Idempotency;
   readonly request: KeyedRequest;
-  readonly held: HeldKey;
+  readonly held: Ownership;
   readonly ids: Set<string> = new Set();
   readonly #steps = new StepRunner(this);
-  readonly #staged: Staging;
+  readonly #staged: StagedTransaction;
   #hasEnded = false;
 
   constructor(request: KeyedRequest, record: KeyRecord) {
     this.request = request;
     this.held = (request.settings.reserve === "at-commit" ? unreservedKey : reservedKey)(request, record);
-    this.#staged = this.newStaging("commit");
+    this.#staged = this.newTransaction("commit");
     const { put, update, delete: remove, check, emit } = this.#staged.transaction;
     this.context = {
       put,
@@ -63,11 +63,11 @@ export class Attempt implements Owner {
   /** The handler returned. */
   finish(result: unknown): Promise<Outcome> {
     this.#hasEnded = true;
-    const verdict = judge(this.request.source, result);
+    const verdict = classify(this.request.source, result);
     if (this.request.invocation.hasTimedOut()) {
-      return this.abandon(verdict.kind === "transient" ? { kind: "result", result } : inProgress());
+      return this.abandon(verdict.kind === "retryable" ? { kind: "result", result } : inProgress());
     }
-    return this.#steps.overrule(verdict) ?? commit(this, result, verdict, this.#staged);
+    return this.#steps.blocksCommit(verdict) ?? commit(this, result, verdict, this.#staged);
   }
 
   /** The handler threw. */
@@ -87,9 +87,9 @@ export class Attempt implements Owner {
   }
 
   /** `name` keeps the ids of one transaction's events apart from another's. */
-  newStaging(name: string): Staging {
+  newTransaction(name: string): StagedTransaction {
     const { settings, scope, trace } = this.request;
-    return new Staging({
+    return new StagedTransaction({
       marshallOptions: marshallOptionsOf(settings.client),
       assertOpen: () => this.assertOpen(),
       outboxPut: (position, type, data, { version, subject = scope.resource || this.ids.values().next().value }) => {

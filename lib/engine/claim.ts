@@ -7,7 +7,7 @@ import type { KeyRecord } from "../format/record.ts";
 import { type Lease, reserved, takenOver } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
 import { Attempt } from "./attempt.ts";
-import { answerFrom, reportRejection, standingOf, storeUnavailable } from "./duplicate.ts";
+import { outcomeForDuplicate, reportRejection, standingOf, storeUnavailable } from "./duplicate.ts";
 import { type KeyedRequest, keyRequest } from "./identify.ts";
 import type { Settings } from "./options.ts";
 import { type Outcome, retryLater } from "./outcome.ts";
@@ -51,7 +51,7 @@ async function admit(request: KeyedRequest): Promise<Begun> {
   const { settings } = request;
   const cached = settings.cache?.get(request.pk);
   if (request.invalid) return refuseUnlessSeen(request, request.invalid);
-  if (standingOf(cached, request) !== "free") return answerFrom(cached, request);
+  if (standingOf(cached, request) !== "free") return outcomeForDuplicate(cached, request);
 
   const claim: Claim =
     settings.reserve === "at-commit" ? { kind: "won", record: newRecord(request) } : await claimKey(request);
@@ -90,7 +90,7 @@ async function claimKey(request: KeyedRequest): Promise<Claim> {
     isCommitting = found.kind === "unavailable";
     record = "record" in found ? found.record : undefined;
   }
-  return answerFrom(record, request);
+  return outcomeForDuplicate(record, request);
 }
 
 /** A deploy may have tightened the schema since this very request was accepted. */
@@ -102,7 +102,7 @@ async function refuseUnlessSeen(request: KeyedRequest, invalid: Outcome): Promis
     request.report("step_unknown", { reason: "invalid_payload" });
     return retryLater("outcome_unknown", "This request began under an earlier schema, and cannot go on.", 60_000);
   }
-  if (["completed", "running", "held"].includes(standing)) return answerFrom(found.record, request);
+  if (["completed", "running", "held"].includes(standing)) return outcomeForDuplicate(found.record, request);
   request.report("invalid", { reason: "invalid_payload" });
   return invalid;
 }

@@ -4,27 +4,32 @@ import { startSpan } from "../base/trace.ts";
 import { completed, withEvents } from "../format/transitions.ts";
 import type { NotWritten, Written } from "../store/key-table.ts";
 import { packResponse, responseJson } from "../store/responses.ts";
-import { answerFrom, reportRejection, storeUnavailable } from "./duplicate.ts";
+import { outcomeForDuplicate, reportRejection, storeUnavailable } from "./duplicate.ts";
 import type { KeyedRequest } from "./identify.ts";
 import { type Outcome, refuse, retryLater } from "./outcome.ts";
-import type { HeldKey } from "./ownership.ts";
-import { judge, type Verdict } from "./source.ts";
-import type { Staging } from "./transaction.ts";
+import type { Ownership } from "./ownership.ts";
+import { classify, type Verdict } from "./source.ts";
+import type { StagedTransaction } from "./transaction.ts";
 
 /** The attempt that holds a key, as its commit and its steps see it. */
 export interface Owner {
   readonly request: KeyedRequest;
-  readonly held: HeldKey;
+  readonly held: Ownership;
   /** What `id()` has given out. */
   readonly ids: Set<string>;
   report(type: ObservationType, details?: Partial<Observation>): void;
 }
 
 /** Stores the result with what was staged, in one write. A result that a retry could improve on releases the key instead. */
-export async function commit(owner: Owner, result: unknown, verdict: Verdict, staged: Staging): Promise<Outcome> {
+export async function commit(
+  owner: Owner,
+  result: unknown,
+  verdict: Verdict,
+  staged: StagedTransaction,
+): Promise<Outcome> {
   const { request, held } = owner;
   const { settings, store } = request;
-  if (verdict.kind === "transient") return held.release(`${verdict.label}`, { kind: "result", result });
+  if (verdict.kind === "retryable") return held.release(`${verdict.label}`, { kind: "result", result });
 
   try {
     const stored = settings.redact ? await redacted(result, settings.redact) : { result };
@@ -32,8 +37,8 @@ export async function commit(owner: Owner, result: unknown, verdict: Verdict, st
     const changes = completed(held.record, settings.ttlSeconds);
     const packed = json ? packResponse(json, held.record, changes.expiresAt, store.table, staged.room) : undefined;
     const ids = verdict.kind === "success" ? [...owner.ids] : [];
-    const storedVerdict = settings.redact ? stored && judge(request.source, stored.result) : verdict;
-    const made = storedVerdict?.made ?? ids[0];
+    const storedVerdict = settings.redact ? stored && classify(request.source, stored.result) : verdict;
+    const made = storedVerdict?.createdResource ?? ids[0];
     Object.assign(
       changes,
       packed?.attributes,
@@ -71,12 +76,12 @@ async function redacted(
 }
 
 /** Ends an attempt whose commit, or whose step's write, did not go through. */
-export async function afterFailedWrite(owner: Owner, written: NotWritten, staged: Staging): Promise<Outcome> {
+export async function afterFailedWrite(owner: Owner, written: NotWritten, staged: StagedTransaction): Promise<Outcome> {
   const { request, held } = owner;
   if (written.kind === "blocked") {
     // Without a reservation, finding the key taken is how an ordinary duplicate ends.
     if (request.settings.reserve !== "at-commit") owner.report("lost_key");
-    return answerFrom(written.record, request);
+    return outcomeForDuplicate(written.record, request);
   }
   if (written.kind === "unavailable") {
     const outcome = storeUnavailable(written, request);
@@ -91,8 +96,8 @@ export async function afterFailedWrite(owner: Owner, written: NotWritten, staged
       retryLater("outcome_unknown", "The data changed during an outside call."),
     );
   }
-  const answer = staged.answerFor(written.positions);
-  if (answer !== undefined) return commit(owner, answer, judge(request.source, answer), staged.emptied());
+  const answer = staged.conditionResultFor(written.positions);
+  if (answer !== undefined) return commit(owner, answer, classify(request.source, answer), staged.emptied());
   return held.release(
     "business_conflict",
     refuse("business_conflict", "A condition of this request did not hold. Nothing was changed."),

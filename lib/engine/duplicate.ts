@@ -20,7 +20,7 @@ export function standingOf(record: KeyRecord | undefined, request: KeyedRequest)
 }
 
 /** The answer for a request that does not hold the key. */
-export async function answerFrom(record: KeyRecord | undefined, request: KeyedRequest): Promise<Outcome> {
+export async function outcomeForDuplicate(record: KeyRecord | undefined, request: KeyedRequest): Promise<Outcome> {
   const standing = standingOf(record, request);
   const attempt = record?.attempt;
   if (record && standing === "completed") return replay(record, request);

@@ -7,7 +7,7 @@ import { notify, type Observation, type ObservationType } from "../base/observe.
 import type { TraceContext } from "../base/trace.ts";
 import { partitionKey } from "../format/record.ts";
 import { dynamoDb } from "../store/client.ts";
-import { Store } from "../store/key-table.ts";
+import { KeyTable } from "../store/key-table.ts";
 import type { Settings } from "./options.ts";
 import { type Refused, refuse } from "./outcome.ts";
 import type { Source } from "./source.ts";
@@ -19,7 +19,7 @@ export interface KeyedRequest {
   settings: Settings;
   source: Source;
   invocation: Invocation;
-  store: Store;
+  store: KeyTable;
   scope: Scope;
   pk: string;
   requestHash: string;
@@ -69,7 +69,7 @@ export async function keyRequest(
     settings,
     source,
     invocation,
-    store: new Store(dynamoDb(settings.client), tableName(settings.table, "table", "IDEMPOTENCY_TABLE")),
+    store: new KeyTable(dynamoDb(settings.client), tableName(settings.table, "table", "IDEMPOTENCY_TABLE")),
     scope,
     pk: partitionKey(scope),
     requestHash: payload.requestHash,

@@ -2,12 +2,12 @@ import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import type { KeyRecord } from "../format/record.ts";
 import { type Changes, released } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
-import { answerFrom, standingOf, storeUnavailable } from "./duplicate.ts";
+import { outcomeForDuplicate, standingOf, storeUnavailable } from "./duplicate.ts";
 import type { KeyedRequest } from "./identify.ts";
 import type { Outcome } from "./outcome.ts";
 
 /** An attempt's hold on its record: how it writes, and how it lets go. */
-export interface HeldKey {
+export interface Ownership {
   /** As last written. */
   record: KeyRecord;
   write(changesTo: (record: KeyRecord) => Changes, actions: TransactWriteItem[]): Promise<Written>;
@@ -16,11 +16,11 @@ export interface HeldKey {
 }
 
 /** The record is in the table, and every write is fenced on the one before. */
-export function reservedKey(request: KeyedRequest, record: KeyRecord): HeldKey {
+export function reservedKey(request: KeyedRequest, record: KeyRecord): Ownership {
   // Steps may run side by side, but each write needs the fence that the last one set.
   let lastWrite: Promise<unknown> = Promise.resolve();
 
-  const held: HeldKey = {
+  const held: Ownership = {
     record,
     write(changesTo, actions) {
       const write = async (): Promise<Written> => {
@@ -42,14 +42,16 @@ export function reservedKey(request: KeyedRequest, record: KeyRecord): HeldKey {
       if (written.kind === "unavailable") storeUnavailable(written, request);
       if (written.kind !== "blocked") return outcome;
       request.report("lost_key", { attempt });
-      return standingOf(written.record, request) === "completed" ? answerFrom(written.record, request) : outcome;
+      return standingOf(written.record, request) === "completed"
+        ? outcomeForDuplicate(written.record, request)
+        : outcome;
     },
   };
   return held;
 }
 
 /** For `reserve: "at-commit"`: the record enters the table with the commit, or not at all. */
-export function unreservedKey(request: KeyedRequest, record: KeyRecord): HeldKey {
+export function unreservedKey(request: KeyedRequest, record: KeyRecord): Ownership {
   const { store } = request;
   return {
     record,
@@ -67,7 +69,7 @@ export function unreservedKey(request: KeyedRequest, record: KeyRecord): HeldKey
       const found = await store.read(request.pk);
       if (found.kind === "unavailable") return storeUnavailable(found, request);
       if (["completed", "mismatch"].includes(standingOf(found.record, request))) {
-        return answerFrom(found.record, request);
+        return outcomeForDuplicate(found.record, request);
       }
       request.report("release", { attempt: 1, reason });
       return outcome;

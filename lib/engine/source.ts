@@ -17,20 +17,20 @@ export interface Source {
   keyHint: string;
   trace?: TraceContext;
   /** How to read a handler's result. Default: every result is a success. */
-  judge?(result: unknown): Verdict;
+  classify?(result: unknown): Verdict;
   /** Puts an outcome in the source's own terms: the value to return, or a throw. */
   respond(outcome: Outcome): unknown;
 }
 
 export interface Verdict {
-  /** A `refusal` is stored like a `success`. A `transient` result is not, so that a retry runs again. */
-  kind: "success" | "refusal" | "transient";
+  /** A `final-error` is stored like a `success`. A `retryable` result is not, so that a retry runs again. */
+  kind: "success" | "final-error" | "retryable";
   /** For the record's history, such as `status 503`. */
   label?: string;
   /** What the result says it made. */
-  made?: string;
+  createdResource?: string;
 }
 
-export function judge(source: Source, result: unknown): Verdict {
-  return source.judge?.(result) ?? { kind: "success" };
+export function classify(source: Source, result: unknown): Verdict {
+  return source.classify?.(result) ?? { kind: "success" };
 }

@@ -29,11 +29,11 @@ interface StagingHost {
 }
 
 /** Collects one transaction. What would stop its commit is refused at the call that causes it. */
-export class Staging {
+export class StagedTransaction {
   readonly actions: TransactWriteItem[] = [];
   readonly eventIds: string[] = [];
   readonly #writes: Marshalled[] = [];
-  readonly #answers: unknown[] = [];
+  readonly #conditionResults: unknown[] = [];
   readonly #host: StagingHost;
   #bytes = 0;
   #sealed = false;
@@ -61,8 +61,8 @@ export class Staging {
   }
 
   /** A transaction with none of these writes, for storing the refusal that replaces them. */
-  emptied(): Staging {
-    return new Staging(this.#host);
+  emptied(): StagedTransaction {
+    return new StagedTransaction(this.#host);
   }
 
   /** A write staged after its transaction was sent would be lost without a word. */
@@ -71,8 +71,8 @@ export class Staging {
   }
 
   /** The first `onConditionFailed` among the writes whose conditions failed. */
-  answerFor(positions: number[]): unknown {
-    return positions.map((at) => this.#answers[at]).find((answer) => answer !== undefined);
+  conditionResultFor(positions: number[]): unknown {
+    return positions.map((at) => this.#conditionResults[at]).find((answer) => answer !== undefined);
   }
 
   /** Marshalling now also takes a copy: later changes to the handler's objects do not reach the table. */
@@ -117,7 +117,7 @@ export class Staging {
     }
     this.#bytes += bytes;
     this.#writes.push(write);
-    this.#answers.push(options?.onConditionFailed);
+    this.#conditionResults.push(options?.onConditionFailed);
     this.actions.push({ [action]: write });
   }
 }

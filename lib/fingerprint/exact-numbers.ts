@@ -13,7 +13,7 @@ const NUMBER_TAIL = /[\d.eE+-]*/y;
 
 /** `JSON.parse`, with a limit on nesting, and without losing the digits that tell two large numbers apart. */
 export function parseJson(text: string): { value: unknown; rounded: RoundedNumber[] } {
-  const longNumbers = scan(text);
+  const longNumbers = scanJson(text);
   let value: unknown;
   try {
     value = JSON.parse(text);
@@ -26,7 +26,7 @@ export function parseJson(text: string): { value: unknown; rounded: RoundedNumbe
 }
 
 /** Refuses deep nesting before the parser builds it. Returns where each number starts that a double may not hold. */
-export function scan(text: string, maxDepth: number = MAX_DEPTH): number[] {
+export function scanJson(text: string, maxDepth: number = MAX_DEPTH): number[] {
   // Local, so that they stay constants in a bundle. `[` and `{`, like `]` and `}` or `E` and `e`, differ in one bit.
   const QUOTE = 34,
     DOT = 46,

@@ -1,7 +1,7 @@
 import { IdempotencyError } from "../base/errors.ts";
 import type { Scope } from "../base/key.ts";
 import type { TraceContext } from "../base/trace.ts";
-import { scan } from "../fingerprint/exact-numbers.ts";
+import { scanJson } from "../fingerprint/exact-numbers.ts";
 import type { Item } from "./item.ts";
 
 export const EVENT_FORMAT = 1;
@@ -89,7 +89,7 @@ export function outboxItem(
       /[\ufffe\uffff]/g,
       (character) => `\\u${character.charCodeAt(0).toString(16)}`,
     );
-    scan(json, MAX_EVENT_DEPTH);
+    scanJson(json, MAX_EVENT_DEPTH);
   } catch (cause) {
     invalid(`The data of ${type} is not JSON that a consumer can read. ${cause}`);
   }

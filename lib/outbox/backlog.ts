@@ -1,4 +1,4 @@
-import { type BacklogStatus, type OutboxItem, OutboxTable, type OutboxTableOptions, READ_AT_ONCE } from "./table.ts";
+import { type BacklogStatus, EventTable, type OutboxItem, type OutboxTableOptions, READ_AT_ONCE } from "./table.ts";
 
 // What an operator does to the outbox.
 
@@ -9,7 +9,7 @@ export async function* listBacklog(
   status: BacklogStatus,
   options: OutboxTableOptions = {},
 ): AsyncGenerator<OutboxItem> {
-  const table = new OutboxTable(options);
+  const table = new EventTable(options);
   for await (const keys of table.backlog(status, KEYS_PER_SHARD)) {
     while (keys.length) {
       const items = await table.read(keys.splice(0, READ_AT_ONCE).map(({ id }) => id));
@@ -20,10 +20,10 @@ export async function* listBacklog(
 
 /** In any status and no order. An event that has expired is left out. */
 export function readEvents(ids: string[], options: OutboxTableOptions = {}): Promise<OutboxItem[]> {
-  return new OutboxTable(options).read(ids);
+  return new EventTable(options).read(ids);
 }
 
 /** Makes a parked or sent event pending again, for the next sweep. `false` when there is no such event. */
 export function redriveEvent(id: string, options: OutboxTableOptions = {}): Promise<boolean> {
-  return new OutboxTable(options).markPending(id);
+  return new EventTable(options).markPending(id);
 }

@@ -4,7 +4,7 @@ import { startSpan, traceContext } from "../base/trace.ts";
 import { EVENT_FORMAT, type OutboxEvent } from "../format/outbox-event.ts";
 import type { OutboxSettings } from "./options.ts";
 import { batchesFor, reasonOf, type SinkEntry, type SinkFailure, sendBatch } from "./sinks/sink.ts";
-import { type OutboxItem, OutboxTable } from "./table.ts";
+import { EventTable, type OutboxItem } from "./table.ts";
 
 /** Kept back from the invocation, for writing down what happened. */
 const SETTLE_MS = 1000;
@@ -22,7 +22,7 @@ export type Fate = "sent" | "failed" | "parked" | "unsettled";
 
 /** One invocation of the publisher or the sweeper: sends events, and writes down what became of each. */
 export class Dispatch {
-  readonly table: OutboxTable;
+  readonly table: EventTable;
   readonly #settings: OutboxSettings;
   readonly #invocation: Invocation;
   readonly #sweptAtMs: number | undefined;
@@ -32,7 +32,7 @@ export class Dispatch {
 
   /** `sweptAtMs` is when the sweep began. The publisher has none. */
   constructor(settings: OutboxSettings, context: LambdaContext | undefined, sweptAtMs?: number) {
-    this.table = new OutboxTable(settings);
+    this.table = new EventTable(settings);
     this.#settings = settings;
     this.#invocation = invocationOf(context);
     this.#sweptAtMs = sweptAtMs;

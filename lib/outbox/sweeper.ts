@@ -3,7 +3,7 @@ import { invocationOf, type LambdaContext } from "../base/invocation.ts";
 import { notify } from "../base/observe.ts";
 import { Dispatch } from "./dispatch.ts";
 import { type OutboxOptions, outboxSettings } from "./options.ts";
-import { type OutboxItem, type OutboxTable, READ_AT_ONCE } from "./table.ts";
+import { type EventTable, type OutboxItem, READ_AT_ONCE } from "./table.ts";
 
 export interface SweeperOptions extends OutboxOptions {
   /** Younger events are left to the publisher. Default: 60. */
@@ -83,7 +83,7 @@ export function outboxSweeper(options: SweeperOptions): (event?: unknown, contex
   };
 }
 
-async function parkedIds(table: OutboxTable): Promise<string[]> {
+async function parkedIds(table: EventTable): Promise<string[]> {
   for await (const keys of table.backlog("parked", PARKED_PER_SHARD)) return keys.map(({ id }) => id);
   return [];
 }

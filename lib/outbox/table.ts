@@ -47,7 +47,7 @@ export interface BacklogKey {
 export const READ_AT_ONCE = 100;
 
 /** Every request to the outbox table, but the put that `emit` stages. */
-export class OutboxTable {
+export class EventTable {
   readonly #client: DynamoDBClient;
   readonly #name: string;
 

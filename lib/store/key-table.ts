@@ -30,7 +30,7 @@ export type NotWritten =
 export type Written = { kind: "written"; record: KeyRecord } | NotWritten;
 
 /** Every expression on the idempotency table. */
-export class Store {
+export class KeyTable {
   readonly #client: DynamoDBClient;
   readonly table: string;
 

@@ -1,7 +1,7 @@
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import type { KeyRecord } from "../format/record.ts";
-import type { Store, Unavailable } from "./key-table.ts";
+import type { KeyTable, Unavailable } from "./key-table.ts";
 
 /** Below this a response stays readable in the console, and deflating it would save little. */
 const DEFLATE_FROM_BYTES = 4096;
@@ -54,7 +54,7 @@ export function packResponse(
 
 export async function readResponse(
   record: KeyRecord,
-  store: Store,
+  store: KeyTable,
 ): Promise<{ kind: "replay"; result: unknown } | { kind: "missing" } | Unavailable> {
   let stored = record.response;
   if (record.responseParts) {

@@ -5,12 +5,12 @@ import { afterFailedWrite, type Owner } from "../commit.ts";
 import type { StepOptions } from "../handler-api.ts";
 import { type Outcome, retryLater } from "../outcome.ts";
 import type { Verdict } from "../source.ts";
-import type { Staging } from "../transaction.ts";
+import type { StagedTransaction } from "../transaction.ts";
 import { runStep } from "./step.ts";
 
 interface StepOwner extends Owner {
   assertOpen(): void;
-  newStaging(name: string): Staging;
+  newTransaction(name: string): StagedTransaction;
 }
 
 /** Runs one attempt's steps, and knows whether they let it commit. */
@@ -51,11 +51,11 @@ export class StepRunner {
   }
 
   /** Ends the attempt if its steps forbid storing the handler's result. */
-  overrule(verdict: Verdict): Promise<Outcome> | undefined {
+  blocksCommit(verdict: Verdict): Promise<Outcome> | undefined {
     if (this.interruption) return this.interruption();
     // A retry that refuses before reaching a finished step has mistaken that step's effect for somebody else's.
     const unsettled = this.#owner.held.record.steps?.find(
-      ({ name, status }) => status === "open" || (verdict.kind === "refusal" && !this.#reached.includes(name)),
+      ({ name, status }) => status === "open" || (verdict.kind === "final-error" && !this.#reached.includes(name)),
     );
     return unsettled || this.#running ? this.#unknown(unsettled?.name ?? "") : undefined;
   }
@@ -69,7 +69,7 @@ export class StepRunner {
 
   async #save(step: StepRecord, prepare: StepOptions<unknown>["prepare"]): Promise<void> {
     const owner = this.#owner;
-    const staged = owner.newStaging(`step ${step.name}`);
+    const staged = owner.newTransaction(`step ${step.name}`);
     await prepare?.(staged.transaction);
     staged.seal();
     const written = await owner.held.write((record) => {

@@ -36,12 +36,12 @@ export function asResponse(result: unknown): HttpResponse {
   return { statusCode: 200, headers: { "Content-Type": "application/json" }, body };
 }
 
-export function judgeResponse(result: unknown): Verdict {
+export function classifyResponse(result: unknown): Verdict {
   const response = (result ?? {}) as Partial<HttpResponse>;
   const status = Number(response.statusCode ?? 200);
-  if (status >= 500 || TRANSIENT_STATUSES.includes(status)) return { kind: "transient", label: `status ${status}` };
-  if (status >= 400) return { kind: "refusal" };
-  return { kind: "success", made: headerValues(response, "location")[0]?.slice(0, MAX_LOCATION_LENGTH) };
+  if (status >= 500 || TRANSIENT_STATUSES.includes(status)) return { kind: "retryable", label: `status ${status}` };
+  if (status >= 400) return { kind: "final-error" };
+  return { kind: "success", createdResource: headerValues(response, "location")[0]?.slice(0, MAX_LOCATION_LENGTH) };
 }
 
 export function replayResponse(result: unknown, event: HttpEvent): HttpResponse {

@@ -6,7 +6,7 @@ import { payloadOf } from "./body.ts";
 import { type HttpEvent, headerValues, queryOf, routeOf } from "./event.ts";
 import { callerIdentity } from "./identity.ts";
 import { keyFromHeader } from "./key-header.ts";
-import { judgeResponse, refusalResponse, replayResponse } from "./response.ts";
+import { classifyResponse, refusalResponse, replayResponse } from "./response.ts";
 
 export function httpSource(event: HttpEvent, method: string, settings: Settings): Source {
   const { route, resource } = routeOf(event);
@@ -19,7 +19,7 @@ export function httpSource(event: HttpEvent, method: string, settings: Settings)
     operation: `${method} ${route}`,
     resource,
     trace: traceContext(headerValues(event, "traceparent")[0], headerValues(event, "tracestate")[0]),
-    judge: judgeResponse,
+    classify: classifyResponse,
     respond(outcome) {
       if (outcome.kind === "replay") return replayResponse(outcome.result, event);
       if (outcome.kind === "refused") return refusalResponse(outcome.refusal, event, settings.mismatchStatus);

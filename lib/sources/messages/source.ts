@@ -32,12 +32,12 @@ function queueSource(event: { Records: SQSRecord[] }): Source {
   }
 
   /** Were it stored, a report that every message failed would be replayed to each redelivery. */
-  function judge(result: Untyped): Verdict {
+  function classify(result: Untyped): Verdict {
     const hasFailed = result?.batchItemFailures?.length === Records.length;
-    return hasFailed ? { kind: "transient", label: "batchItemFailures" } : { kind: "success" };
+    return hasFailed ? { kind: "retryable", label: "batchItemFailures" } : { kind: "success" };
   }
 
-  return { ...messageSource(event, { id: undefined, payload }), judge };
+  return { ...messageSource(event, { id: undefined, payload }), classify };
 }
 
 export function messageSource(event: unknown, { id, payload, tenant = "", trace }: Message): Source {
