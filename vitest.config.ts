@@ -1,7 +1,10 @@
+import { availableParallelism } from "node:os";
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
 const lib = fileURLToPath(new URL("lib", import.meta.url));
+/** These start no Java. */
+const PURE = "test/**/*.pure.test.ts";
 
 export default defineConfig({
   resolve: {
@@ -11,8 +14,20 @@ export default defineConfig({
     ],
   },
   test: {
-    include: ["test/**/*.test.ts"],
-    globalSetup: "test/support/global-setup.ts",
+    // Tests mostly wait for DynamoDB Local, so no core is kept free.
+    maxWorkers: availableParallelism(),
+    projects: [
+      { extends: true, test: { name: "pure", include: [PURE] } },
+      {
+        extends: true,
+        test: {
+          name: "emulator",
+          include: ["test/**/*.test.ts"],
+          exclude: [PURE],
+          globalSetup: "test/support/global-setup.ts",
+        },
+      },
+    ],
     testTimeout: 120_000,
     hookTimeout: 120_000,
     env: {

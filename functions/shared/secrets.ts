@@ -1,10 +1,12 @@
-import { GetSecretValueCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
+import { SecretsProvider } from "@aws-lambda-powertools/parameters/secrets";
 import { environment } from "./environment.ts";
 
 /** A rotated secret is in use this long after the change. */
-const CACHE_MS = 5 * 60_000;
+const CACHE_SECONDS = 300;
 
-const cache = new Map<string, { value: string; untilMs: number }>();
+const requestHandler = { connectionTimeout: 1500, requestTimeout: 2500, throwOnRequestTimeout: true };
+
+let secrets: SecretsProvider | undefined;
 
 export class MissingSecretError extends Error {
   override readonly name = "MissingSecretError";
@@ -12,22 +14,13 @@ export class MissingSecretError extends Error {
 
 /** The text of the secret whose name or ARN is in this environment variable. Only a value is cached, never its absence. */
 export async function readSecret(variable: string): Promise<string> {
-  const SecretId = environment(variable);
-  const cached = cache.get(SecretId);
-  if (cached && cached.untilMs > Date.now()) return cached.value;
-
-  // Minutes pass between reads, so there is no connection worth keeping.
-  const client = new SecretsManagerClient({
-    requestHandler: { connectionTimeout: 1500, requestTimeout: 2500, throwOnRequestTimeout: true },
+  const name = environment(variable);
+  secrets ??= new SecretsProvider({ clientConfig: { requestHandler } });
+  const secret = await secrets.get(name, { maxAge: CACHE_SECONDS }).catch(({ cause }: { cause: Error }) => {
+    if (cause.name !== "ResourceNotFoundException") throw cause;
   });
-  const secret = await client
-    .send(new GetSecretValueCommand({ SecretId }))
-    .catch((error: Error) => {
-      if (error.name !== "ResourceNotFoundException") throw error;
-    })
-    .finally(() => client.destroy());
-  const value = secret?.SecretString?.trim();
-  if (!value) throw new MissingSecretError(`The secret ${SecretId} (${variable}) has no value in Secrets Manager.`);
-  cache.set(SecretId, { value, untilMs: Date.now() + CACHE_MS });
-  return value;
+  const value = typeof secret === "string" && secret.trim();
+  if (value) return value;
+  secrets.clearCache();
+  throw new MissingSecretError(`The secret ${name} (${variable}) has no value in Secrets Manager.`);
 }

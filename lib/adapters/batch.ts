@@ -1,14 +1,15 @@
 import type { Context, SQSBatchResponse, SQSRecord } from "aws-lambda";
 import { checkNumber } from "../base/checks.ts";
-import { invocationOf } from "../base/invocation.ts";
 import { notify } from "../base/observe.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
-import { type IdempotencyOptions, settingsFrom } from "../engine/options.ts";
+import type { IdempotencyOptions } from "../engine/options.ts";
 import type { Outcome } from "../engine/outcome.ts";
 import { runOnce } from "../engine/run.ts";
 import { type BatchItem, type BatchRecord, batchItem, notABatch } from "../sources/messages/batch-record.ts";
 import { messageSource } from "../sources/messages/source.ts";
 import { withIdempotency } from "./context.ts";
+import { invocationUnderMiddy } from "./middy/timeout.ts";
+import { adapterSettings } from "./settings.ts";
 
 /** The callbacks that take an event are given one record. */
 export interface BatchOptions<Item = SQSRecord, Input = unknown> extends IdempotencyOptions<Item, Input> {
@@ -29,21 +30,20 @@ export function idempotentBatch<Item extends BatchRecord = SQSRecord, Input = un
   recordHandler: (record: Item, context: Context & { idempotency: Idempotency<NoInfer<Input>> }) => unknown,
   options: BatchOptions<Item, Input> = {},
 ): (event: { Records: Item[] }, context: Context, ...rest: unknown[]) => Promise<SQSBatchResponse> {
-  const settings = settingsFrom(options);
+  const settings = adapterSettings(options);
   const { concurrency = 1, onError } = options;
   checkNumber("concurrency", concurrency, 1);
 
   return async (event, context, ...rest) => {
     if (!Array.isArray(event?.Records)) throw notABatch();
     const items = event.Records.map(batchItem);
-    // Middy aborts this signal on its early timeout.
-    const invocation = invocationOf(context, (rest[0] as { signal?: AbortSignal } | undefined)?.signal);
+    const invocation = invocationUnderMiddy(context, rest[0]);
     const reportMs = Math.min(REPORT_MS, invocation.remainingMs() / 10);
     const runs: Promise<Outcome>[] = [];
     const done = new Set<BatchItem>();
 
     function run({ record, message }: BatchItem): Promise<Outcome> {
-      const outcome = runOnce(settings, messageSource(record, message), invocation, async (idempotency) => {
+      const outcome = runOnce({ settings, source: messageSource(record, message), invocation }, async (idempotency) => {
         // Nobody reads a record's result, so none is stored.
         await recordHandler(record as Item, withIdempotency(context, idempotency as Idempotency<Input>));
       });

@@ -1,17 +1,18 @@
-import { STATUS_CODES } from "node:http";
 import type { Context } from "aws-lambda";
 import type { Untyped } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
-import { invocationOf } from "../base/invocation.ts";
-import { notify } from "../base/observe.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
-import { type IdempotencyOptions, settingsFrom } from "../engine/options.ts";
+import { reportInvalid } from "../engine/identify.ts";
+import type { IdempotencyOptions } from "../engine/options.ts";
 import { runOnce } from "../engine/run.ts";
 import { sourceOf } from "../sources/detect.ts";
 import { type HttpEvent, headerValues, methodOf } from "../sources/http/event.ts";
 import type { HttpResponse } from "../sources/http/response.ts";
+import { problemResponse } from "../sources/http/response.ts";
 import type { IdempotentContext } from "./context.ts";
 import { withIdempotency } from "./context.ts";
+import { invocationUnderMiddy } from "./middy/timeout.ts";
+import { adapterSettings } from "./settings.ts";
 
 export interface WebhookOptions<Event = Untyped, Input = unknown> extends IdempotencyOptions<Event, Input> {
   /**
@@ -30,15 +31,20 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
 ): (event: Event, context: Context, ...rest: unknown[]) => Promise<NonNullable<Result> | HttpResponse> {
   if (typeof options?.verify !== "function") throw mistake("needs a `verify` function.");
   // The id is all that counts: senders change a body between deliveries, as Stripe does `pending_webhooks`.
-  const settings = settingsFrom({ fingerprint: () => null, ...options });
+  const settings = adapterSettings({ fingerprint: () => null, ...options });
 
   return async (event, context, ...rest) => {
     const method = methodOf(event);
     if (!method) throw mistake("takes HTTP events.");
     // No signature covers the method, and another one would be another key.
     const source = method === "POST" && sourceOf(event, settings);
-    if (!source) return problem(405, "method_not_allowed", "A webhook is sent with POST.", { Allow: "POST" });
-    const invocation = invocationOf(context, (rest[0] as { signal?: AbortSignal } | undefined)?.signal);
+    if (!source)
+      return problemResponse(
+        405,
+        { code: "method_not_allowed", detail: "A webhook is sent with POST." },
+        { Allow: "POST" },
+      );
+    const invocation = invocationUnderMiddy(context, rest[0]);
     const body = rawBody(event as HttpEvent);
 
     let id: EventId;
@@ -50,14 +56,16 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
       reason += `: ${(error as Error)?.name}`;
     }
     if (!id) {
-      const operation = settings.operation ?? source.operation;
-      notify(settings.observe, { type: "invalid", operation, reason, requestId: invocation.requestId });
-      return problem(401, "invalid_signature", "The webhook's signature could not be verified.");
+      reportInvalid({ settings, source, invocation }, reason);
+      return problemResponse(401, {
+        code: "invalid_signature",
+        detail: "The webhook's signature could not be verified.",
+      });
     }
     if (typeof id !== "string") throw mistake("needs a `verify` that returns the event's id, as text.");
 
     const verified = { ...source, key: () => id, tenant: source.tenant ?? "" };
-    const outcome = await runOnce(settings, verified, invocation, async (idempotency) => {
+    const outcome = await runOnce({ settings, source: verified, invocation }, async (idempotency) => {
       const result = await handler(event, withIdempotency(context, idempotency as Idempotency<Input>));
       return result ?? { statusCode: 204 };
     });
@@ -77,11 +85,6 @@ function headersOf(event: HttpEvent): Record<string, string> {
   const names = Object.keys({ ...event.headers, ...event.multiValueHeaders }).map((name) => name.toLowerCase());
   // A REST API gives each header in both forms.
   return Object.fromEntries(names.map((name) => [name, [...new Set(headerValues(event, name))].join(",")]));
-}
-
-function problem(status: number, code: string, detail: string, headers: Record<string, string> = {}): HttpResponse {
-  const body = JSON.stringify({ type: "about:blank", title: STATUS_CODES[status], status, code, detail });
-  return { statusCode: status, headers: { "Content-Type": "application/problem+json", ...headers }, body };
 }
 
 function mistake(what: string): IdempotencyError {

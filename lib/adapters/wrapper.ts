@@ -1,12 +1,12 @@
 import type { Context } from "aws-lambda";
 import type { Untyped } from "../base/checks.ts";
-import { invocationOf } from "../base/invocation.ts";
-import { type IdempotencyOptions, settingsFrom } from "../engine/options.ts";
+import type { IdempotencyOptions } from "../engine/options.ts";
 import { runOnce } from "../engine/run.ts";
 import { sourceOf } from "../sources/detect.ts";
 import type { IdempotentContext } from "./context.ts";
 import { withIdempotency } from "./context.ts";
-import { isMiddyTimeout } from "./middy/request.ts";
+import { invocationUnderMiddy, noteMiddyTimeout } from "./middy/timeout.ts";
+import { adapterSettings } from "./settings.ts";
 
 type Handler<Event, Input, Result> = (
   event: Event,
@@ -20,19 +20,18 @@ export function idempotent<Event = Untyped, Result = unknown, Input = unknown>(
   handler: Handler<Event, NoInfer<Input>, Result>,
   options: IdempotencyOptions<Event, Input> = {},
 ): (event: Event, context: Context, ...rest: unknown[]) => Promise<Result> {
-  const settings = settingsFrom(options);
+  const settings = adapterSettings(options);
   // Two declared parameters: Lambda takes a handler with three for the callback style.
   return async (event, context, ...rest) => {
     const source = sourceOf(event, settings);
     if (!source) return call(handler, event, context, rest) as Result;
-    // Middy aborts its signal on an early timeout, whatever it then answers.
-    const invocation = invocationOf(context, (rest[0] as { signal?: AbortSignal } | undefined)?.signal);
-    const outcome = await runOnce(settings, source, invocation, async (idempotency) => {
+    const invocation = invocationUnderMiddy(context, rest[0]);
+    const outcome = await runOnce({ settings, source, invocation }, async (idempotency) => {
       try {
         return await call(handler, event, withIdempotency(context, idempotency), rest);
       } catch (error) {
-        // The handler is itself a Middy chain, whose own handler may still be running.
-        if (isMiddyTimeout(error)) invocation.hasTimedOut = () => true;
+        // The handler may itself be a Middy chain.
+        noteMiddyTimeout(error, invocation);
         throw error;
       }
     });

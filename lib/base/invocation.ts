@@ -8,8 +8,6 @@ export interface LambdaContext {
 /** Covers the difference between two machines' clocks. */
 const LEASE_MARGIN_MS = 2000;
 const LEASE_WITHOUT_DEADLINE_MS = 300_000;
-/** Middy's early timeout fires with 5 ms left by default, and no commit would finish in that time. */
-const OUT_OF_TIME_MS = 10;
 
 /** One run of the function, and the time that it has. */
 export interface Invocation {
@@ -22,7 +20,7 @@ export interface Invocation {
   hasTimedOut(): boolean;
 }
 
-export function invocationOf(context: LambdaContext | undefined, signal?: AbortSignal): Invocation {
+export function invocationOf(context: LambdaContext | undefined): Invocation {
   const reported = (): number => context?.getRemainingTimeInMillis?.() ?? 0;
   // A real invocation starts with time left; a stand-in context often reports 0.
   const hasDeadline = reported() > 0 && reported() < Infinity;
@@ -32,6 +30,6 @@ export function invocationOf(context: LambdaContext | undefined, signal?: AbortS
     requestId: context?.awsRequestId,
     remainingMs,
     defaultLeaseMs: () => (hasDeadline ? reported() + LEASE_MARGIN_MS : LEASE_WITHOUT_DEADLINE_MS),
-    hasTimedOut: () => signal?.aborted || remainingMs() <= OUT_OF_TIME_MS,
+    hasTimedOut: () => remainingMs() <= 0,
   };
 }

@@ -1,13 +1,28 @@
-/** Work that ignores its signal must not hold up its caller. */
-export async function within<Result>(ms: number, work: (signal: AbortSignal) => Result): Promise<Awaited<Result>> {
+/** A longer delay would make `setTimeout` fire at once. */
+const MAX_TIMEOUT_MS = 2 ** 31 - 1;
+
+/**
+ * Rejects after `ms` even if `work` ignores its signal, and does not start it when no time is left.
+ * With `lastWord`, work that heeds the signal at once may give its own account instead.
+ */
+export async function within<Result>(
+  ms: number,
+  work: (signal: AbortSignal) => Result,
+  lastWord = false,
+): Promise<Awaited<Result>> {
+  const timeout = (): Error => new DOMException("No answer came in time.", "TimeoutError");
+  if (ms <= 0) throw timeout();
   const controller = new AbortController();
   let timer: NodeJS.Timeout | undefined;
   const timedOut = new Promise<never>((_, reject) => {
-    timer = setTimeout(() => {
-      controller.abort(new DOMException("No answer came in time.", "TimeoutError"));
-      // Later than the abort, so that work which heeds it can give its own account first.
-      setImmediate(reject, controller.signal.reason);
-    }, ms);
+    timer = setTimeout(
+      () => {
+        if (lastWord) setImmediate(reject, timeout());
+        else reject(timeout());
+        controller.abort(timeout());
+      },
+      Math.min(ms, MAX_TIMEOUT_MS),
+    );
   });
   try {
     return await Promise.race([work(controller.signal), timedOut]);

@@ -47,7 +47,7 @@ export async function findRecords(term: string, command: Command): Promise<Match
   // The partition key is a hash, and an index would add its cost to every request.
   const attributes = ["pk", "key", "tenant", "operation", "resource", "made", "ids", "events", "createdAtMs"];
   const items = await tables.scan({
-    TableName: store.table,
+    TableName: store.name,
     FilterExpression: `#key = :term OR ${["made", "ids", "events", "resource"].map((name) => `contains(#${name}, :term)`).join(" OR ")}`,
     ProjectionExpression: attributes.map((name) => `#${name}`).join(", "),
     ExpressionAttributeNames: Object.fromEntries(attributes.map((name) => [`#${name}`, name])),

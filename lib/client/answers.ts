@@ -1,9 +1,9 @@
-const TRANSIENT_STATUSES = [408, 425, 429];
+import { isRetryableStatus } from "../base/statuses.ts";
 
 /** Whether the same request, with the same key, may get a better answer. A mismatch never will. */
 export function isWorthRetrying(status: number, body: ArrayBuffer): boolean {
   if (status === 409) return problemCode(body) === "request_in_progress";
-  return status >= 500 || TRANSIENT_STATUSES.includes(status);
+  return isRetryableStatus(status);
 }
 
 function problemCode(body: ArrayBuffer): unknown {

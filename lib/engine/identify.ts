@@ -14,12 +14,18 @@ import type { Source } from "./source.ts";
 
 const MOST_ISSUES = 20;
 
-/** A request with its key, scope and hashes worked out: all that the protocol needs. */
-export interface KeyedRequest {
+const BAD_REQUEST = /^(missing_idempotency_key|invalid_idempotency_key|invalid_json)$/;
+
+/** A request as an adapter hands it to the engine. */
+export interface Arrival {
   settings: Settings;
   source: Source;
   invocation: Invocation;
-  store: KeyTable;
+}
+
+/** A request with its key, scope and hashes worked out. */
+export interface KeyedRequest extends Arrival {
+  table: KeyTable;
   scope: Scope;
   pk: string;
   requestHash: string;
@@ -31,13 +37,26 @@ export interface KeyedRequest {
   report(type: ObservationType, details?: Partial<Observation>): void;
 }
 
-/** Throws the refusals that need no look at the table. */
-export async function keyRequest(
-  settings: Settings,
-  source: Source,
-  invocation: Invocation,
-  trace: TraceContext | undefined,
-): Promise<KeyedRequest> {
+export function operationOf({ settings, source, invocation }: Arrival): string {
+  return settings.operation ?? source.operation ?? invocation.functionName;
+}
+
+/** Gives the refusals that need no look at the table. */
+export function identify(arrival: Arrival, trace: TraceContext | undefined): Promise<KeyedRequest | Refused> {
+  return keyRequest(arrival, trace).catch((refusal) => {
+    if (!BAD_REQUEST.test(refusal?.code)) throw refusal;
+    reportInvalid(arrival, refusal.code);
+    return { kind: "refused", refusal };
+  });
+}
+
+export function reportInvalid(arrival: Arrival, reason: string): void {
+  const { requestId } = arrival.invocation;
+  notify(arrival.settings.observe, { type: "invalid", operation: operationOf(arrival), reason, requestId });
+}
+
+async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Promise<KeyedRequest> {
+  const { settings, source, invocation } = arrival;
   const { event } = source;
   const { schema, fingerprint: choose } = settings;
   const payload = source.payload();
@@ -50,7 +69,7 @@ export async function keyRequest(
     : checkKey(source.key(payload.input), settings.required ?? true, source.keyHint);
   const scope: Scope = {
     tenant: checkTenant(settings.tenant ? settings.tenant(event) || undefined : source.tenant),
-    operation: settings.operation ?? source.operation ?? invocation.functionName,
+    operation: operationOf(arrival),
     resource: `${(settings.resource ? notAsync("resource", settings.resource(event)) : source.resource) ?? ""}`,
     key,
   };
@@ -65,11 +84,22 @@ export async function keyRequest(
     fingerprint =
       (isChosen && payload.fingerprintOf(chosen === undefined ? input : chosen)) || payload.wholeFingerprint();
   }
+  const report: KeyedRequest["report"] = (type, details) =>
+    notify(settings.observe, {
+      type,
+      ...scope,
+      fingerprint,
+      requestId: invocation.requestId,
+      traceId: trace?.traceparent.slice(3, 35),
+      ...details,
+      ...(details?.made && { made: source.loggable?.(details.made) ?? details.made }),
+    });
   return {
-    settings,
-    source,
-    invocation,
-    store: new KeyTable(dynamoDb(settings.client), tableName(settings.table, "table", "IDEMPOTENCY_TABLE")),
+    ...arrival,
+    // A missing table or permission is thrown, but an alarm must see it too.
+    table: new KeyTable(dynamoDb(settings.client), tableName(settings.table, "table", "IDEMPOTENCY_TABLE"), (reason) =>
+      report("store_error", { reason }),
+    ),
     scope,
     pk: partitionKey(scope),
     requestHash: payload.requestHash,
@@ -77,20 +107,7 @@ export async function keyRequest(
     input,
     invalid: checked.issues && invalidPayload(checked.issues, payload.hint),
     trace,
-    report: (type, details) =>
-      notify(settings.observe, {
-        type,
-        tenant: scope.tenant,
-        operation: scope.operation,
-        resource: scope.resource,
-        key,
-        fingerprint,
-        requestId: invocation.requestId,
-        traceId: trace?.traceparent.slice(3, 35),
-        ...details,
-        // The query of a `Location` can be a credential, as in a presigned URL.
-        ...(details?.made && { made: details.made.split(/[?#]/)[0] }),
-      }),
+    report,
   };
 }
 

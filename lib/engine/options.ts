@@ -68,7 +68,6 @@ export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>): Set
     if (options[name] !== undefined && typeof options[name] !== "function") throw mustBe(name, "a function");
   }
   if (options.schema && !options.schema["~standard"]) throw mustBe("schema", "a Standard Schema, such as zod's");
-  checkChoice("mismatchStatus", options.mismatchStatus, [409, 422]);
   checkChoice("afterCrash", options.afterCrash, ["rerun", "hold"]);
   checkChoice("reserve", options.reserve, ["first", "at-commit"]);
   if (options.reserve === "at-commit" && options.afterCrash === "hold") {

@@ -2,8 +2,15 @@ import { IdempotencyError, type Refusal, type RefusalCode } from "../base/errors
 
 export type Refused = { kind: "refused"; refusal: Refusal };
 
+/** How the handler ended. */
+export type Exit = { kind: "result"; result: unknown } | { kind: "thrown"; error: unknown };
+
 /** How a request ends, before an event source puts it in its own terms. */
-export type Outcome = { kind: "result" | "replay"; result: unknown } | Refused | { kind: "thrown"; error: unknown };
+export type Outcome = Exit | { kind: "replay"; result: unknown } | Refused;
+
+export function thrown(error: unknown): Exit {
+  return { kind: "thrown", error };
+}
 
 export function refuse(
   code: RefusalCode,

@@ -1,8 +1,9 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import type { KeyRecord } from "../format/record.ts";
-import { type Changes, released } from "../format/transitions.ts";
+import type { Changes } from "../format/transitions.ts";
+import { released } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
-import { outcomeForDuplicate, standingOf, storeUnavailable } from "./duplicate.ts";
+import { canTakeOver, outcomeForDuplicate, stateFor, storeUnavailable } from "./duplicate.ts";
 import type { KeyedRequest } from "./identify.ts";
 import type { Outcome } from "./outcome.ts";
 
@@ -10,9 +11,13 @@ import type { Outcome } from "./outcome.ts";
 export interface Ownership {
   /** As last written. */
   record: KeyRecord;
+  /** Why no step can run, if none can. */
+  forbidsSteps?: string;
   write(changesTo: (record: KeyRecord) => Changes, actions: TransactWriteItem[]): Promise<Written>;
-  /** Ends without a commit. Gives `outcome`, unless another attempt has answered for this key. */
+  /** Ends without a commit. Gives `outcome`, unless another attempt has completed this key. */
   release(reason: string, outcome: Outcome): Promise<Outcome>;
+  /** A write was blocked by this record of another attempt. */
+  lost(found: KeyRecord | undefined): Promise<Outcome>;
 }
 
 /** The record is in the table, and every write is fenced on the one before. */
@@ -20,12 +25,12 @@ export function reservedKey(request: KeyedRequest, record: KeyRecord): Ownership
   // Steps may run side by side, but each write needs the fence that the last one set.
   let lastWrite: Promise<unknown> = Promise.resolve();
 
-  const held: Ownership = {
+  const ownership: Ownership = {
     record,
     write(changesTo, actions) {
       const write = async (): Promise<Written> => {
-        const written = await request.store.change(held.record, changesTo(held.record), actions);
-        if (written.kind === "written") held.record = written.record;
+        const written = await request.table.change(ownership.record, changesTo(ownership.record), actions);
+        if (written.kind === "written") ownership.record = written.record;
         return written;
       };
       const next = lastWrite.then(write, write);
@@ -34,41 +39,44 @@ export function reservedKey(request: KeyedRequest, record: KeyRecord): Ownership
     },
     async release(reason, outcome) {
       // A release that fails must not hide why the attempt ended. The lease runs out instead.
-      const written = await held
-        .write((latest) => released(latest, reason), [])
-        .catch((error) => ({ kind: "unavailable", why: "rejected", error }) as const);
+      const written = await ownership.write((latest) => released(latest, reason), []).catch(() => undefined);
       const { attempt } = record;
-      if (written.kind === "written") request.report("release", { attempt, reason, transition: "processing->failed" });
-      if (written.kind === "unavailable") storeUnavailable(written, request);
-      if (written.kind !== "blocked") return outcome;
+      if (written?.kind === "written") request.report("release", { attempt, reason, transition: "processing->failed" });
+      if (written?.kind === "unavailable") storeUnavailable(written, request);
+      if (written?.kind !== "blocked") return outcome;
       request.report("lost_key", { attempt });
-      return standingOf(written.record, request) === "completed"
-        ? outcomeForDuplicate(written.record, request)
-        : outcome;
+      return stateFor(written.record, request) === "completed" ? outcomeForDuplicate(written.record, request) : outcome;
+    },
+    lost(found) {
+      request.report("lost_key", { attempt: record.attempt });
+      return outcomeForDuplicate(found, request);
     },
   };
-  return held;
+  return ownership;
 }
 
 /** For `reserve: "at-commit"`: the record enters the table with the commit, or not at all. */
 export function unreservedKey(request: KeyedRequest, record: KeyRecord): Ownership {
-  const { store } = request;
+  const { table } = request;
   return {
     record,
+    forbidsSteps: 'cannot run with `reserve: "at-commit"`',
+    // Without a reservation, finding the key taken is how an ordinary duplicate ends.
+    lost: (found) => outcomeForDuplicate(found, request),
     async write(changesTo, actions) {
       const next = { ...record, ...changesTo(record) };
-      const written = await store.create(next, actions);
+      const written = await table.create(next, actions);
       const found = written.kind === "blocked" ? written.record : undefined;
-      if (!found || found.steps || standingOf(found, request) !== "abandoned") return written;
+      if (!found || found.steps || !canTakeOver(stateFor(found, request))) return written;
       // A deploy that still reserved first left this record behind.
       const { pk: _pk, ...replacement } = next;
-      return store.change(found, replacement, actions);
+      return table.change(found, replacement, actions);
     },
     async release(reason, outcome) {
       // A duplicate's run can fail just because the first one committed, and must then get the first one's response.
-      const found = await store.read(request.pk);
+      const found = await table.read(request.pk);
       if (found.kind === "unavailable") return storeUnavailable(found, request);
-      if (["completed", "mismatch"].includes(standingOf(found.record, request))) {
+      if (["completed", "mismatch"].includes(stateFor(found.record, request))) {
         return outcomeForDuplicate(found.record, request);
       }
       request.report("release", { attempt: 1, reason });

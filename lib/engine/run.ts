@@ -1,41 +1,46 @@
-import type { Invocation } from "../base/invocation.ts";
-import { type Span, startSpan } from "../base/trace.ts";
-import { begin } from "./claim.ts";
+// One request, from top to bottom. Start reading here.
+import { startSpan } from "../base/trace.ts";
+import { Attempt } from "./attempt.ts";
+import { claim } from "./claim.ts";
+import { endAttempt } from "./ending.ts";
 import type { Idempotency } from "./handler-api.ts";
-import type { Settings } from "./options.ts";
-import type { Outcome } from "./outcome.ts";
-import type { Source } from "./source.ts";
+import type { Arrival } from "./identify.ts";
+import { identify, operationOf } from "./identify.ts";
+import type { Exit, Outcome } from "./outcome.ts";
+import { thrown } from "./outcome.ts";
 
-/** The whole life of one request, for callers that can call the handler themselves. Never rejects. */
-export async function runOnce(
-  settings: Settings,
-  source: Source,
-  invocation: Invocation,
-  handler: (idempotency: Idempotency) => unknown,
-): Promise<Outcome> {
-  const span = requestSpan(settings, source, invocation);
-  const outcome = await span
-    .run(async (): Promise<Outcome> => {
-      const begun = await begin(settings, source, invocation, span.context);
-      if (begun.kind !== "won") return begun;
-      let result: unknown;
-      try {
-        result = await handler(begun.attempt.context);
-      } catch (error) {
-        return begun.attempt.fail(error);
-      }
-      return begun.attempt.finish(result);
+export type Begun = { kind: "won"; attempt: Attempt } | Outcome;
+
+/** For an adapter that calls the handler itself. One that cannot calls `begin`, and `end` when the handler is done. */
+export async function runOnce(arrival: Arrival, handler: (idempotency: Idempotency) => unknown): Promise<Outcome> {
+  const begun = await begin(arrival);
+  if (begun.kind !== "won") return begun;
+  return end(begun.attempt, await begun.attempt.run(handler));
+}
+
+/** Decides whether the handler runs. Never rejects. */
+export async function begin(arrival: Arrival): Promise<Begun> {
+  const operation = operationOf(arrival);
+  const span = startSpan(arrival.settings.tracer, operation, arrival.source.trace, {
+    "idempotency.operation": operation,
+  });
+  const begun = await span
+    .run(async (): Promise<Begun> => {
+      // Which key is it, whose, and for what payload? A request that cannot say is refused.
+      const request = await identify(arrival, span.context);
+      if ("kind" in request) return request;
+      // Reserve the key, or take it over. A duplicate gets a replay or a refusal instead.
+      const claimed = await claim(request);
+      return "kind" in claimed ? claimed : { kind: "won", attempt: new Attempt(request, claimed, span) };
     })
     .catch(thrown);
-  span.end(outcome.kind === "thrown");
+  if (begun.kind !== "won") span.end(begun.kind === "thrown");
+  return begun;
+}
+
+/** Commits what the handler staged together with its result, or lets the key go. Never rejects. */
+export async function end(attempt: Attempt, exit: Exit): Promise<Outcome> {
+  const outcome = await attempt.span.run(() => endAttempt(attempt, exit)).catch(thrown);
+  attempt.span.end(outcome.kind === "thrown");
   return outcome;
-}
-
-export function requestSpan(settings: Settings, source: Source, invocation: Invocation): Span {
-  const operation = settings.operation ?? source.operation ?? invocation.functionName;
-  return startSpan(settings.tracer, operation, source.trace, { "idempotency.operation": operation });
-}
-
-export function thrown(error: unknown): Outcome {
-  return { kind: "thrown", error };
 }

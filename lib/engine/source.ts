@@ -2,7 +2,7 @@ import type { TraceContext } from "../base/trace.ts";
 import type { Payload } from "../fingerprint/payload.ts";
 import type { Outcome } from "./outcome.ts";
 
-/** One request, from whichever service it came. Nothing in core asks which. */
+/** One request, from whichever service it came. Nothing in the engine asks which. */
 export interface Source {
   /** What the options' callbacks are given. */
   event: unknown;
@@ -18,6 +18,8 @@ export interface Source {
   trace?: TraceContext;
   /** How to read a handler's result. Default: every result is a success. */
   classify?(result: unknown): Verdict;
+  /** A `createdResource` without what must not be logged. */
+  loggable?(createdResource: string): string | undefined;
   /** Puts an outcome in the source's own terms: the value to return, or a throw. */
   respond(outcome: Outcome): unknown;
 }

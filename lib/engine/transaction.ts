@@ -1,10 +1,16 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import { marshall, type marshallOptions } from "@aws-sdk/util-dynamodb";
+import { tableName } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Item } from "../format/item.ts";
 import { itemBytes } from "../format/item.ts";
 import type { EmitOptions } from "../format/outbox-event.ts";
+import { outboxItem } from "../format/outbox-event.ts";
+import { derivedId } from "../format/record.ts";
+import { marshallOptionsOf } from "../store/client.ts";
+import type { NotWritten } from "../store/key-table.ts";
 import type { Transaction, WriteOptions } from "./handler-api.ts";
+import type { Failure, Owner } from "./owner.ts";
 
 // DynamoDB allows 100 actions and 4 MiB. The key's record takes one action and, response aside, under 140 KB.
 const MAX_ACTIONS = 99;
@@ -20,39 +26,30 @@ interface Marshalled {
   ExpressionAttributeValues?: Item;
 }
 
-interface StagingHost {
-  marshallOptions: marshallOptions | undefined;
-  /** Throws once the attempt has ended. */
-  assertOpen(): void;
-  /** `position` counts this transaction's events. */
-  outboxPut(position: number, type: string, data: unknown, options: EmitOptions): { TableName: string; Item: Item };
-}
-
 /** Collects one transaction. What would stop its commit is refused at the call that causes it. */
 export class StagedTransaction {
   readonly actions: TransactWriteItem[] = [];
   readonly eventIds: string[] = [];
   readonly #writes: Marshalled[] = [];
   readonly #conditionResults: unknown[] = [];
-  readonly #host: StagingHost;
+  readonly #owner: Owner;
+  readonly #name: string;
   #bytes = 0;
   #sealed = false;
 
   /** Plain functions, so that a handler can destructure them. */
-  readonly transaction: Transaction = {
+  readonly api: Transaction = {
     put: (input, options) => this.#stage("Put", input, options),
     update: (input, options) => this.#stage("Update", input, options),
     delete: (input, options) => this.#stage("Delete", input, options),
     check: (input, options) => this.#stage("ConditionCheck", input, options),
-    emit: (type, data, options = {}) => {
-      const put = this.#host.outboxPut(this.eventIds.length, type, data, options);
-      this.#add("Put", put);
-      this.eventIds.push(put.Item.pk?.S as string);
-    },
+    emit: (type, data, options) => this.#emit(type, data, options),
   };
 
-  constructor(host: StagingHost) {
-    this.#host = host;
+  /** `name` keeps the ids of one transaction's events apart from another's. */
+  constructor(owner: Owner, name: string) {
+    this.#owner = owner;
+    this.#name = name;
   }
 
   /** What the transaction can still hold. */
@@ -60,19 +57,29 @@ export class StagedTransaction {
     return { actions: MAX_ACTIONS - this.actions.length, bytes: MAX_BYTES - this.#bytes };
   }
 
-  /** A transaction with none of these writes, for storing the refusal that replaces them. */
-  emptied(): StagedTransaction {
-    return new StagedTransaction(this.#host);
-  }
-
   /** A write staged after its transaction was sent would be lost without a word. */
   seal(): void {
     this.#sealed = true;
   }
 
-  /** The first `onConditionFailed` among the writes whose conditions failed. */
-  conditionResultFor(positions: number[]): unknown {
-    return positions.map((at) => this.#conditionResults[at]).find((answer) => answer !== undefined);
+  /** For failed conditions, finds the first `onConditionFailed` among their writes. */
+  explain(written: NotWritten): Failure {
+    if (written.kind !== "condition-failed") return written;
+    const results = written.positions.map((at) => this.#conditionResults[at]);
+    return { kind: written.kind, result: results.find((result) => result !== undefined) };
+  }
+
+  #emit(type: string, data: unknown, options: EmitOptions = {}): void {
+    const { request, ownership, ids } = this.#owner;
+    const { settings, scope, trace } = request;
+    const { version, subject = scope.resource || ids.values().next().value } = options;
+    const position = this.eventIds.length;
+    const id = derivedId(ownership.record, "event", `${this.#name} ${position}`);
+    this.#add("Put", {
+      TableName: tableName(settings.outboxTable, "outboxTable", "OUTBOX_TABLE"),
+      Item: outboxItem({ id, type, data, position, subject, version }, scope, trace),
+    });
+    this.eventIds.push(id);
   }
 
   /** Marshalling now also takes a copy: later changes to the handler's objects do not reach the table. */
@@ -86,7 +93,7 @@ export class StagedTransaction {
     if (!write.TableName || !write[part]) {
       throw new IdempotencyError("invalid_write", `A ${action} needs a TableName and its ${part}.`);
     }
-    const rules = Object.assign({}, this.#host.marshallOptions, ALWAYS);
+    const rules = Object.assign({}, marshallOptionsOf(this.#owner.request.settings.client), ALWAYS);
     try {
       for (const name of [part, "ExpressionAttributeValues"] as const) {
         write[name] &&= marshall(write[name], rules) as Item;
@@ -100,7 +107,7 @@ export class StagedTransaction {
   }
 
   #add(action: keyof TransactWriteItem, write: Marshalled, options?: WriteOptions): void {
-    this.#host.assertOpen();
+    this.#owner.assertOpen();
     if (this.#sealed) {
       throw new IdempotencyError("attempt_ended", "This step's transaction has been sent. Stage inside `prepare`.");
     }

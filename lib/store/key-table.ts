@@ -1,6 +1,5 @@
 import { randomUUID } from "node:crypto";
 import {
-  type AttributeValue,
   type DynamoDBClient,
   GetItemCommand,
   type Put,
@@ -10,12 +9,12 @@ import {
   type Update,
   UpdateItemCommand,
 } from "@aws-sdk/client-dynamodb";
-import { unmarshall } from "@aws-sdk/util-dynamodb";
+import { convertToAttr, marshall, unmarshall } from "@aws-sdk/util-dynamodb";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Item } from "../format/item.ts";
 import { type KeyRecord, RECORD_FORMAT } from "../format/record.ts";
 import type { Changes } from "../format/transitions.ts";
-import { type DynamoDbError, type Failure, type FailureKind, sendWithRetries } from "./retry.ts";
+import { type DynamoDbError, type FailureKind, type SendFailure, sendWithRetries } from "./retry.ts";
 
 /** DynamoDB gave no usable answer. Only after `"unknown"` may a write have been applied. */
 export type Unavailable = { kind: "unavailable"; why: FailureKind; error: DynamoDbError };
@@ -29,21 +28,25 @@ export type NotWritten =
 
 export type Written = { kind: "written"; record: KeyRecord } | NotWritten;
 
+const WITHOUT_UNDEFINED = { removeUndefinedValues: true };
+
 /** Every expression on the idempotency table. */
 export class KeyTable {
   readonly #client: DynamoDBClient;
-  readonly table: string;
+  readonly #onRejected: ((message: string) => void) | undefined;
+  readonly name: string;
 
-  constructor(client: DynamoDBClient, table: string) {
+  constructor(client: DynamoDBClient, name: string, onRejected?: (message: string) => void) {
     this.#client = client;
-    this.table = table;
+    this.#onRejected = onRejected;
+    this.name = name;
   }
 
   /** Writes a record where there is none, or only an expired one. */
   create(record: KeyRecord, actions: TransactWriteItem[] = []): Promise<Written> {
     const Put: Put = {
-      TableName: this.table,
-      Item: encodeItem(record),
+      TableName: this.name,
+      Item: marshall(record, WITHOUT_UNDEFINED),
       ConditionExpression: "attribute_not_exists(pk) OR (expiresAt <= :now AND #format <= :format)",
       ExpressionAttributeNames: { "#format": "format" },
       ExpressionAttributeValues: {
@@ -66,16 +69,15 @@ export class KeyTable {
     let remove = "";
     for (const [name, value] of Object.entries(changes)) {
       if (name === "fence") continue;
-      const [nameAlias, valueAlias] = aliasesOf(name);
-      names[nameAlias] = name;
-      if (value === undefined) remove += `${remove ? "," : " REMOVE"} ${nameAlias}`;
+      names[`#${name}`] = name;
+      if (value === undefined) remove += `${remove ? "," : " REMOVE"} #${name}`;
       else {
-        set += `, ${nameAlias} = ${valueAlias}`;
-        values[valueAlias] = encode(value);
+        set += `, #${name} = :${name}`;
+        values[`:${name}`] = convertToAttr(value, WITHOUT_UNDEFINED);
       }
     }
     const Update: Update = {
-      TableName: this.table,
+      TableName: this.name,
       Key: { pk: { S: seen.pk } },
       UpdateExpression: set + remove,
       ConditionExpression: "#fence = :seen",
@@ -92,9 +94,9 @@ export class KeyTable {
   }
 
   async readItem(pk: string): Promise<{ kind: "read"; item: Item | undefined } | Unavailable> {
-    const input = { TableName: this.table, Key: { pk: { S: pk } }, ConsistentRead: true };
+    const input = { TableName: this.name, Key: { pk: { S: pk } }, ConsistentRead: true };
     const reply = await sendWithRetries(() => this.#client.send(new GetItemCommand(input)));
-    return reply.kind === "sent" ? { kind: "read", item: reply.output.Item } : unavailable(reply, [this.table]);
+    return reply.kind === "sent" ? { kind: "read", item: reply.output.Item } : this.#unavailable(reply, [this.name]);
   }
 
   async #write(
@@ -106,7 +108,7 @@ export class KeyTable {
     const reply = await sendWithRetries(() => this.#send(own, actions), giveUpOn);
     if (reply.kind === "sent") return { kind: "written", record: next };
     if (reply.kind !== "condition") {
-      return unavailable(
+      return this.#unavailable(
         reply,
         [own, ...actions].map((action) => Object.values(action)[0].TableName),
       );
@@ -131,36 +133,20 @@ export class KeyTable {
     if ("Put" in own) return this.#client.send(new PutItemCommand(own.Put));
     return this.#client.send(new UpdateItemCommand(own.Update));
   }
+
+  /** A request that DynamoDB will never accept is a mistake to throw, not an outage to wait out. */
+  #unavailable({ kind, error }: SendFailure, tables: string[]): Unavailable {
+    if (kind !== "rejected") return { kind: "unavailable", why: kind, error };
+    const reason = error.CancellationReasons?.find(({ Message }) => Message)?.Message ?? error.message;
+    // Two puts to one item cannot be seen while staging, since a put does not say which attributes are its key.
+    const code = /multiple operations on one item/.test(reason) ? "duplicate_write" : "store_rejected";
+    const message = `DynamoDB refused a request to ${[...new Set(tables)].join(", ")}. ${error.name}: ${reason}`;
+    if (code === "store_rejected") this.#onRejected?.(message);
+    throw new IdempotencyError(code, message, { cause: error });
+  }
 }
 
 type OwnAction = { Put: Put } | { Update: Update };
-
-const aliases = new Map<string, [name: string, value: string]>();
-
-/** Kept, because a property name that was just put together is slow to look up. */
-function aliasesOf(name: string): [name: string, value: string] {
-  const known = aliases.get(name) ?? [`#${name}`, `:${name}`];
-  aliases.set(name, known);
-  return known;
-}
-
-/** A record holds only text, numbers, bytes, lists and maps. The SDK's `marshall` takes four times as long over it. */
-function encode(value: unknown): AttributeValue {
-  if (typeof value === "string") return { S: value };
-  if (typeof value === "number") return { N: `${value}` };
-  if (typeof value === "boolean") return { BOOL: value };
-  if (Array.isArray(value)) return { L: value.map(encode) };
-  return value instanceof Uint8Array ? { B: value } : { M: encodeItem(value as object) };
-}
-
-function encodeItem(members: object): Item {
-  const item: Item = {};
-  for (const name in members) {
-    const value = members[name as keyof object];
-    if (value !== undefined) item[name] = encode(value);
-  }
-  return item;
-}
 
 export function decodeRecord(item: Item): KeyRecord {
   if (item.format?.N !== `${RECORD_FORMAT}`) {
@@ -170,14 +156,4 @@ export function decodeRecord(item: Item): KeyRecord {
     );
   }
   return unmarshall(item) as KeyRecord;
-}
-
-/** A request that DynamoDB will never accept is a mistake to throw, not an outage to wait out. */
-function unavailable({ kind, error }: Failure, tables: string[]): Unavailable {
-  if (kind !== "rejected") return { kind: "unavailable", why: kind, error };
-  const reason = error.CancellationReasons?.find(({ Message }) => Message)?.Message ?? error.message;
-  // Two puts to one item cannot be seen while staging, since a put does not say which attributes are its key.
-  const code = /multiple operations on one item/.test(reason) ? "duplicate_write" : "store_rejected";
-  const message = `DynamoDB refused a request to ${[...new Set(tables)].join(", ")}. ${error.name}: ${reason}`;
-  throw new IdempotencyError(code, message, { cause: error });
 }

@@ -54,12 +54,12 @@ export function packResponse(
 
 export async function readResponse(
   record: KeyRecord,
-  store: KeyTable,
+  table: KeyTable,
 ): Promise<{ kind: "replay"; result: unknown } | { kind: "missing" } | Unavailable> {
   let stored = record.response;
   if (record.responseParts) {
     const parts: Uint8Array[] = [];
-    for (const found of await Promise.all(partKeys(record, record.responseParts).map((pk) => store.readItem(pk)))) {
+    for (const found of await Promise.all(partKeys(record, record.responseParts).map((pk) => table.readItem(pk)))) {
       if (found.kind === "unavailable") return found;
       if (!found.item?.part?.B) return { kind: "missing" };
       parts.push(found.item.part.B);

@@ -34,13 +34,13 @@ function failureKind(error: DynamoDbError): FailureKind {
 const MOST_SENDS: Partial<Record<FailureKind, number>> = { conflict: 10, throttled: 5, unknown: 3 };
 const RESEND_WITHIN_MS = 5000;
 
-export type Failure = { kind: FailureKind; error: DynamoDbError };
+export type SendFailure = { kind: FailureKind; error: DynamoDbError };
 
 /** Only for requests that are safe to apply twice. `giveUpOn` names a failure that the caller wants at once. */
 export async function sendWithRetries<Output>(
   send: () => Promise<Output>,
   giveUpOn?: FailureKind,
-): Promise<{ kind: "sent"; output: Output } | Failure> {
+): Promise<{ kind: "sent"; output: Output } | SendFailure> {
   const startedAtMs = Date.now();
   let mayHaveApplied = false;
   for (let sends = 1; ; sends++) {

@@ -259,7 +259,9 @@ test("the client bundles for browsers alone, leaves no timer running, and its an
     write: false,
     metafile: true,
   });
-  expect(Object.keys(metafile.inputs).filter((file) => !file.startsWith("lib/client/"))).toEqual([]);
+  expect(Object.keys(metafile.inputs).filter((file) => !file.startsWith("lib/client/"))).toEqual([
+    "lib/base/statuses.ts",
+  ]);
   expect(outputFiles[0].text).not.toMatch(/\b(Buffer|process|require|setImmediate)\b/);
 
   const { url } = await serveWithFaults(handler, [answer(503), answer(200, { Connection: "close" }, "kept")]);

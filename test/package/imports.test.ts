@@ -4,44 +4,79 @@ import { buildSync } from "esbuild";
 import { expect, test } from "vitest";
 import { filesIn } from "../support/files.ts";
 
-/** What each folder may import by path, besides itself. Everything else of lib is reached by the package's name. */
+const CORE = ["base", "fingerprint", "format", "store"];
+
+/** What each part of lib may import by path, besides itself: a folder, or one file. docs/architecture.md draws it. */
 const MAY_IMPORT = {
-  "lib/core": [],
-  "lib/consumers": ["lib/core"],
-  "lib/http": ["lib/core", "lib/consumers"],
-  "lib/outbox": ["lib/core", "lib/consumers"],
-  "lib/client": [],
-  "lib/powertools": ["lib/core"],
-  "lib/opentelemetry": ["lib/core"],
-  "lib/testing": ["lib/core"],
-  "lib/cli": ["lib/core", "lib/outbox"],
-  "lib/cdk": ["lib/core", "lib/outbox", "lib/powertools", "lib/opentelemetry"],
-  "lib/index.ts": ["lib/core", "lib/consumers", "lib/http"],
-  functions: [],
-  infra: ["functions", "scripts"],
+  base: [],
+  fingerprint: ["base"],
+  format: ["base", "fingerprint"],
+  store: ["base", "format"],
+  engine: CORE,
+  sources: ["base", "fingerprint", "engine/source.ts", "engine/outcome.ts", "engine/options.ts"],
+  adapters: ["base", "engine", "sources"],
+  "index.ts": ["base", "format", "engine", "sources", "adapters"],
+  outbox: ["base", "format", "store", "engine/options.ts"],
+  cli: ["base", "format", "store", "outbox"],
+  testing: ["base", "format"],
+  cdk: ["base", "format", "outbox", "powertools", "opentelemetry"],
+  powertools: ["base"],
+  opentelemetry: ["base"],
+  client: ["base/statuses.ts"],
 };
 
-const partOf = (path) =>
-  path
-    .split("/")
-    .slice(0, path.startsWith("lib/") ? 2 : 1)
-    .join("/");
+/** The shop reaches the kit by the package's name, as a user would. */
+function allowedFor(file) {
+  const [top, part] = file.split("/");
+  if (top === "lib") return [part, ...MAY_IMPORT[part]].map((path) => `lib/${path}`);
+  return top === "infra" ? ["infra", "functions", "scripts"] : [top];
+}
 
-test("imports point one way: infra to functions to lib's entries, and inside lib towards core", () => {
-  const imports = ["lib", "functions", "infra"]
-    .flatMap((folder) => filesIn(folder, ".ts"))
-    .flatMap((file) =>
-      [...readFileSync(file, "utf8").matchAll(/(?:from |import\(?\s?)"([^"]+)"/g)].map(([, target]) => ({
-        file,
-        target,
-      })),
-    );
-  const wrong = imports.filter(({ file, target }) => {
-    if (!target.startsWith(".")) return file.startsWith("lib/") && target.startsWith("lambda-idempotency-kit");
-    return ![partOf(file), ...MAY_IMPORT[partOf(file)]].includes(partOf(posix.join(file, "..", target)));
-  });
+const isIn = (path, part) => path === part || path.startsWith(`${part}/`);
+
+/** Imports of types count too: a reader follows them like any other. */
+const imports = ["lib", "functions", "infra"]
+  .flatMap((folder) => filesIn(folder, ".ts"))
+  .flatMap((file) =>
+    [
+      ...readFileSync(file, "utf8")
+        .replace(/\/\*\*.*?\*\//gs, "")
+        .matchAll(/(?:from |import\(?\s?)"([^"]+)"/g),
+    ].map(([, name]) => ({
+      file,
+      name,
+      target: name.startsWith(".") ? posix.join(file, "..", name) : undefined,
+    })),
+  );
+
+test("imports point one way: infra to functions to lib's entries, and inside lib towards base", () => {
+  const wrong = imports.filter(({ file, name, target }) =>
+    target
+      ? !allowedFor(file).some((part) => isIn(target, part))
+      : isIn(file, "lib") && isIn(name, "lambda-idempotency-kit"),
+  );
   expect(imports.length).toBeGreaterThan(100);
   expect(wrong).toEqual([]);
+});
+
+test("HTTP and messages know nothing of each other", () => {
+  const kindOf = (path) => /^lib\/sources\/(\w+)\//.exec(path)?.[1];
+  expect(
+    imports.filter(({ file, target }) => kindOf(file) && kindOf(target) && kindOf(file) !== kindOf(target)),
+  ).toEqual([]);
+});
+
+test("no file imports itself, however far round", () => {
+  const cycles = [];
+  const cleared = new Set();
+  function visit(file, path) {
+    if (path.includes(file)) return cycles.push([...path.slice(path.indexOf(file)), file].join(" -> "));
+    if (cleared.has(file)) return;
+    for (const edge of imports) if (edge.file === file && edge.target) visit(edge.target, [...path, file]);
+    cleared.add(file);
+  }
+  for (const { file } of imports) visit(file, []);
+  expect(cycles).toEqual([]);
 });
 
 const bundle = (contents) =>

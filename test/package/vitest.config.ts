@@ -1,3 +1,11 @@
 import base from "../../vitest.config.ts";
 
-export default { ...base, test: { ...base.test, include: ["test/package/*.check.ts"] } };
+export default {
+  ...base,
+  test: {
+    ...base.test,
+    projects: undefined,
+    include: ["test/package/*.check.ts"],
+    globalSetup: "test/support/global-setup.ts",
+  },
+};

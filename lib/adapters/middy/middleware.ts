@@ -1,18 +1,18 @@
 import type { Untyped } from "../../base/checks.ts";
-import { invocationOf } from "../../base/invocation.ts";
-import type { Span } from "../../base/trace.ts";
 import type { Attempt } from "../../engine/attempt.ts";
-import { begin } from "../../engine/claim.ts";
-import { type IdempotencyOptions, settingsFrom } from "../../engine/options.ts";
+import type { IdempotencyOptions } from "../../engine/options.ts";
 import type { Outcome } from "../../engine/outcome.ts";
-import { requestSpan, thrown } from "../../engine/run.ts";
+import { thrown } from "../../engine/outcome.ts";
+import { begin, end } from "../../engine/run.ts";
 import type { Source } from "../../engine/source.ts";
 import { requestMethod, sourceOf } from "../../sources/detect.ts";
 import { asResponse, type HttpResponse } from "../../sources/http/response.ts";
 import type { IdempotentContext } from "../context.ts";
 import { withIdempotency } from "../context.ts";
+import { adapterSettings } from "../settings.ts";
 import { draftOf, withHeadersFromHooks } from "./headers.ts";
-import { isMiddyTimeout, keepAnswer, type MiddyRequest, watch } from "./request.ts";
+import { keepResponse, type MiddyRequest, watch } from "./request.ts";
+import { invocationUnderMiddy, noteMiddyTimeout } from "./timeout.ts";
 
 type Hook<Event, Input> = (request: MiddyRequest<Event, IdempotentContext<Input>>) => Promise<void>;
 
@@ -30,7 +30,7 @@ type Ending = (response: unknown) => unknown;
 export function idempotency<Event = unknown, Input = unknown>(
   options: IdempotencyOptions<unknown extends Event ? Untyped : Event, Input> = {},
 ): IdempotencyMiddleware<Event, Input> {
-  const settings = settingsFrom(options);
+  const settings = adapterSettings(options);
   // By request, since one process can serve many at once.
   const endings = new WeakMap<MiddyRequest, Ending>();
 
@@ -40,41 +40,38 @@ export function idempotency<Event = unknown, Input = unknown>(
     return ending;
   }
 
-  /** Returning from `before` would skip CORS. Throwing runs every `onError` hook, and each finds the answer in place. */
-  function answerAtOnce(request: MiddyRequest, source: Source, outcome: Outcome): void {
-    const answer = source.respond(outcome) as HttpResponse;
+  /** Returning from `before` would skip CORS. Throwing runs every `onError` hook, and each finds the response in place. */
+  function respondAtOnce(request: MiddyRequest, source: Source, outcome: Outcome): void {
+    const ours = source.respond(outcome) as HttpResponse;
     if (!requestMethod(request.event, settings)) {
-      request.earlyResponse = answer;
+      request.earlyResponse = ours;
       return;
     }
-    endings.set(request, (decorated) => withHeadersFromHooks(answer, decorated as HttpResponse, true));
+    endings.set(request, (decorated) => withHeadersFromHooks(ours, decorated as HttpResponse, true));
     watch(request, {
-      onThrow: () => draftOf(answer),
+      onThrow: () => draftOf(ours),
       // An error handler that does not look for a response first would turn a replay into a 500.
       onReplace: (current, next) =>
-        next?.statusCode === answer.statusCode ? next : withHeadersFromHooks(current, next, false),
+        next?.statusCode === ours.statusCode ? next : withHeadersFromHooks(current, next, false),
     });
     throw outcome.kind === "refused"
       ? outcome.refusal
       : Object.assign(new Error("Not an error: replayed."), { name: "IdempotentReplay" });
   }
 
-  function letHandlerRun(request: MiddyRequest, source: Source, attempt: Attempt, span: Span): void {
+  function letHandlerRun(request: MiddyRequest, source: Source, attempt: Attempt): void {
     const isHttp = requestMethod(request.event, settings);
-    const end = async (work: () => Promise<Outcome>): Promise<Outcome> => {
-      const outcome = await span.run(work).catch(thrown);
-      span.end(outcome.kind === "thrown");
-      return outcome;
-    };
     const inPlaceOf = (response: unknown, outcome: Outcome): unknown => {
-      const answer = source.respond(outcome);
-      return isHttp && answer !== response
-        ? withHeadersFromHooks(asResponse(answer), response as HttpResponse, false)
-        : answer;
+      const ours = source.respond(outcome);
+      return isHttp && ours !== response
+        ? withHeadersFromHooks(asResponse(ours), response as HttpResponse, false)
+        : ours;
     };
 
     request.context = withIdempotency(request.context, attempt.context);
-    endings.set(request, async (response) => inPlaceOf(response, await end(() => attempt.finish(response))));
+    endings.set(request, async (response) =>
+      inPlaceOf(response, await end(attempt, { kind: "result", result: response })),
+    );
     let skippedTo: unknown;
     watch(request, {
       onEarlyResponse(response) {
@@ -83,16 +80,17 @@ export function idempotency<Event = unknown, Input = unknown>(
       },
       onThrow(error) {
         if (!takeEnding(request)) return undefined;
+        noteMiddyTimeout(error, attempt.request.invocation);
         // Started now, because an inner `onError` that throws would skip ours.
-        const ended = end(() => (isMiddyTimeout(error) ? attempt.abandon(thrown(error)) : attempt.fail(error)));
+        const ended = end(attempt, thrown(error));
         endings.set(request, async (response) => {
           const outcome = await ended;
           if (outcome.kind === "thrown" && outcome.error === error) return response;
           // Middy takes `undefined` for an error that nobody handled.
           return inPlaceOf(response, outcome) ?? null;
         });
-        // The kit will answer: CORS needs a response to decorate, and the error handler must not report a 500.
-        return isHttp && attempt.isInterrupted ? { statusCode: 503, headers: {} } : undefined;
+        // The kit will respond: CORS needs a response to decorate, and the error handler must not report a 500.
+        return isHttp && attempt.steps.interruption ? { statusCode: 503, headers: {} } : undefined;
       },
     });
   }
@@ -106,12 +104,9 @@ export function idempotency<Event = unknown, Input = unknown>(
     async before(request) {
       const source = sourceOf(request.event, settings);
       if (!source) return;
-      const invocation = invocationOf(request.context);
-      const span = requestSpan(settings, source, invocation);
-      const begun = await span.run(() => begin(settings, source, invocation, span.context)).catch(thrown);
-      if (begun.kind === "won") return letHandlerRun(request, source, begun.attempt, span);
-      span.end(begun.kind === "thrown");
-      answerAtOnce(request, source, begun);
+      const begun = await begin({ settings, source, invocation: invocationUnderMiddy(request.context) });
+      if (begun.kind === "won") letHandlerRun(request, source, begun.attempt);
+      else respondAtOnce(request, source, begun);
     },
     after: endRequest,
     // Throwing from here would skip the other `onError` hooks.
@@ -119,7 +114,7 @@ export function idempotency<Event = unknown, Input = unknown>(
       const { response } = request;
       try {
         await endRequest(request);
-        if (request.response !== response && requestMethod(request.event, settings)) keepAnswer(request);
+        if (request.response !== response && requestMethod(request.event, settings)) keepResponse(request);
       } catch (error) {
         request.response = undefined;
         request.error = error;

@@ -45,30 +45,25 @@ export function watch(request: MiddyRequest, watchers: Watchers): void {
 }
 
 /**
- * For the `onError` hooks that run after the kit has answered. One that gives the answer another status, by replacing
+ * For the `onError` hooks that run after the kit has responded. One that gives the response another status, by replacing
  * or by editing it, took it for an error: from then on, hooks get a copy, of which only the CORS headers are kept.
  */
-export function keepAnswer(request: MiddyRequest): void {
+export function keepResponse(request: MiddyRequest): void {
   let shown = request.response;
-  let answer = { ...shown, headers: { ...shown?.headers } };
+  let ours = { ...shown, headers: { ...shown?.headers } };
   let isSpoiled = false;
   Object.defineProperty(request, "response", {
     get() {
-      isSpoiled ||= shown?.statusCode !== answer.statusCode;
+      isSpoiled ||= shown?.statusCode !== ours.statusCode;
       if (isSpoiled) {
-        answer = withHeadersFromHooks(answer, shown, false);
-        shown = { ...answer, headers: { ...answer.headers } };
+        ours = withHeadersFromHooks(ours, shown, false);
+        shown = { ...ours, headers: { ...ours.headers } };
       }
       return shown;
     },
     set(next) {
-      answer = withHeadersFromHooks(answer, shown, false);
+      ours = withHeadersFromHooks(ours, shown, false);
       shown = next;
     },
   });
-}
-
-/** The SDK's timeouts have the same name. */
-export function isMiddyTimeout(error: Untyped): boolean {
-  return error?.name === "TimeoutError" && error.cause?.package === "@middy/core";
 }

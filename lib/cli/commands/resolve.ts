@@ -1,4 +1,5 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import { isStoredStatus } from "../../base/statuses.ts";
 import type { KeyRecord, StepRecord } from "../../format/record.ts";
 import { MAX_STEPS_BYTES, stateOf } from "../../format/record.ts";
 import { type Changes, completed, remember } from "../../format/transitions.ts";
@@ -12,8 +13,6 @@ import { timeline, viewOf } from "../timeline.ts";
 /** What a transaction has left beside the record. */
 const ROOM = { actions: 99, bytes: 4_000_000 };
 const DAY_SECONDS = 86_400;
-/** Those that the kit stores. A client would retry any other, and get it again for as long as the key lives. */
-const FINAL_STATUS = /^(?!401|403|408|425|429)[234]\d\d$/;
 
 type GivenResponse = { statusCode?: unknown; headers?: unknown; body?: unknown };
 
@@ -78,7 +77,7 @@ function chosenAction({ options, tables }: Command): (record: KeyRecord) => Plan
   if (complete !== undefined) {
     const result = parseJson("--complete", complete);
     checkResponse(result);
-    return (record) => completing(record, result, Number(ttl ?? defaultTtlSeconds(record)), tables.store.table);
+    return (record) => completing(record, result, Number(ttl ?? defaultTtlSeconds(record)), tables.store.name);
   }
   if (step === undefined) return releasing;
   if (done === undefined) return (record) => unmaking(record, openStep(record, step));
@@ -163,7 +162,8 @@ function parseJson(option: string, text: string): unknown {
 function checkResponse(result: unknown): void {
   const { statusCode, headers = {}, body = "" } = (result ?? {}) as GivenResponse;
   if (statusCode === undefined) return;
-  if (typeof statusCode !== "number" || !FINAL_STATUS.test(`${statusCode}`)) {
+  // A client would retry a status that the kit does not store, and get it again for as long as the key lives.
+  if (typeof statusCode !== "number" || !/^[234]\d\d$/.test(`${statusCode}`) || !isStoredStatus(statusCode)) {
     misuse("A response needs a final statusCode: 200 to 499, but not 401, 403, 408, 425 or 429.");
   }
   if (typeof body !== "string" || headers?.constructor !== Object) {

@@ -16,7 +16,7 @@ const PROBLEMS = {
 export async function stuck({ operands, tables }: Command): Promise<Report> {
   if (operands.length) throw new CommandError("usage", "stuck takes no key or id.");
   const items = await tables.scan({
-    TableName: tables.store.table,
+    TableName: tables.store.name,
     // The parts of a large response have neither attribute.
     FilterExpression: "#format > :format OR (attribute_exists(fence) AND #status <> :completed)",
     ExpressionAttributeNames: { "#format": "format", "#status": "status" },

@@ -53,7 +53,7 @@ export async function sendBatch(sink: Sink, batch: SinkEntry[], timeoutMs: () =>
   async function sendAlone(entry: SinkEntry): Promise<SinkFailure[]> {
     try {
       if (typeof sink !== "function") return await sendTogether(sink, [entry], timeoutMs());
-      await within(timeoutMs(), (signal) => sink(entry.event, signal));
+      await within(timeoutMs(), (signal) => sink(entry.event, signal), true);
       return [];
     } catch (error) {
       return [{ id: entry.event.id, reason: reasonOf(error) }];
@@ -72,7 +72,7 @@ export async function sendBatch(sink: Sink, batch: SinkEntry[], timeoutMs: () =>
 
 /** What a reply does not name is marked sent, so one that names anything else is not believed. */
 async function sendTogether(sink: BatchSink, entries: SinkEntry[], timeoutMs: number): Promise<SinkFailure[]> {
-  const failures = await within(timeoutMs, (signal) => sink.send(entries, signal));
+  const failures = await within(timeoutMs, (signal) => sink.send(entries, signal), true);
   const ids = entries.map(({ event }) => event.id);
   if (Array.isArray(failures) && failures.every((failure) => ids.includes(failure?.id))) return failures;
   return ids.map((id) => ({ id, reason: "invalid_sink_reply" }));

@@ -61,10 +61,14 @@ export function webhookDelivery(
     let endpoint: WebhookEndpoint | undefined;
     const failure = await span
       .run(() =>
-        within(withinMs, async (signal) => {
-          endpoint = await endpointFor(tenant ?? "");
-          return endpoint ? postWebhook(endpoint, event, span.context, signal) : undefined;
-        }),
+        within(
+          withinMs,
+          async (signal) => {
+            endpoint = await endpointFor(tenant ?? "");
+            return endpoint ? postWebhook(endpoint, event, span.context, signal) : undefined;
+          },
+          true,
+        ),
       )
       .catch((error): WebhookFailure => ({ reason: `endpoint: ${reasonOf(error)}` }));
     span.end(failure !== undefined);

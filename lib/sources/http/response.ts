@@ -1,5 +1,6 @@
 import { STATUS_CODES } from "node:http";
 import type { Refusal, RefusalCode } from "../../base/errors.ts";
+import { isStoredStatus } from "../../base/statuses.ts";
 import type { Verdict } from "../../engine/source.ts";
 import { type HttpEvent, headerValues } from "./event.ts";
 
@@ -25,8 +26,6 @@ const REFUSAL_STATUS: Record<RefusalCode, number> = {
   idempotency_store_unavailable: 503,
 };
 
-/** These, like every 5xx, say that the same request may succeed later. */
-const TRANSIENT_STATUSES = [401, 403, 408, 425, 429];
 const MAX_LOCATION_LENGTH = 2048;
 
 /** HTTP APIs and function URLs send a result that has no `statusCode` as a 200 with that body. */
@@ -39,7 +38,7 @@ export function asResponse(result: unknown): HttpResponse {
 export function classifyResponse(result: unknown): Verdict {
   const response = (result ?? {}) as Partial<HttpResponse>;
   const status = Number(response.statusCode ?? 200);
-  if (status >= 500 || TRANSIENT_STATUSES.includes(status)) return { kind: "retryable", label: `status ${status}` };
+  if (!isStoredStatus(status)) return { kind: "retryable", label: `status ${status}` };
   if (status >= 400) return { kind: "final-error" };
   return { kind: "success", createdResource: headerValues(response, "location")[0]?.slice(0, MAX_LOCATION_LENGTH) };
 }
@@ -49,6 +48,11 @@ export function replayResponse(result: unknown, event: HttpEvent): HttpResponse 
 }
 
 /** An RFC 9457 problem document. */
+export function problemResponse(status: number, members: object, headers?: Record<string, string>): HttpResponse {
+  const body = JSON.stringify({ type: "about:blank", title: STATUS_CODES[status], status, ...members });
+  return { statusCode: status, headers: { "Content-Type": "application/problem+json", ...headers }, body };
+}
+
 export function refusalResponse(
   { code, message, details }: Refusal,
   event: HttpEvent,
@@ -56,25 +60,14 @@ export function refusalResponse(
 ): HttpResponse {
   const status = code === "idempotency_key_reused_with_different_payload" ? mismatchStatus : REFUSAL_STATUS[code];
   const { retryAfterSeconds, resource, issues } = details;
-  const title = STATUS_CODES[status];
   // Stripe's SDKs take any body without an `error` member for a success, whatever its status.
   const error = headerValues(event, "user-agent")[0]?.startsWith("Stripe/") ? { code, message } : undefined;
-  const body = JSON.stringify({
-    type: "about:blank",
-    title,
-    status,
-    code,
-    detail: message,
-    resource,
-    errors: issues,
-    error,
-  });
-  const headers: Record<string, string> = { "Content-Type": "application/problem+json" };
+  const { headers = {}, body } = problemResponse(status, { code, detail: message, resource, errors: issues, error });
   if (retryAfterSeconds) headers["Retry-After"] = `${retryAfterSeconds}`;
   // Stripe's clients, and those modelled on them, would retry every 409.
   else if (status === 409) headers["Stripe-Should-Retry"] = "false";
   const forLoadBalancer = event.requestContext?.elb
-    ? { statusDescription: `${status} ${title}`, isBase64Encoded: false }
+    ? { statusDescription: `${status} ${STATUS_CODES[status]}`, isBase64Encoded: false }
     : {};
   return withHeaders({ statusCode: status, ...forLoadBalancer, body }, headers, event);
 }

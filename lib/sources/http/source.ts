@@ -20,6 +20,8 @@ export function httpSource(event: HttpEvent, method: string, settings: Settings)
     resource,
     trace: traceContext(headerValues(event, "traceparent")[0], headerValues(event, "tracestate")[0]),
     classify: classifyResponse,
+    // The query of a `Location` can be a credential, as in a presigned URL.
+    loggable: (location) => location.split(/[?#]/)[0],
     respond(outcome) {
       if (outcome.kind === "replay") return replayResponse(outcome.result, event);
       if (outcome.kind === "refused") return refusalResponse(outcome.refusal, event, settings.mismatchStatus);

@@ -1,3 +1,4 @@
+import { isRetryableStatus } from "../../base/statuses.ts";
 import type { Ending } from "./world.ts";
 
 interface Answer {
@@ -14,7 +15,7 @@ const LONGEST_BACKOFF_MS = 300_000;
 export function isFinalAnswer(value: unknown): boolean {
   const { statusCode = 200, batchItemFailures } = (value ?? {}) as Answer;
   if (statusCode === 409) return !retryAfterMs(value);
-  return statusCode < 500 && ![408, 425, 429].includes(statusCode) && !batchItemFailures?.length;
+  return !isRetryableStatus(statusCode) && !batchItemFailures?.length;
 }
 
 export function retryDelayMs(ending: Ending, tries: number): number {
