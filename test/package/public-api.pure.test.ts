@@ -36,7 +36,7 @@ function collect(file, name, declarations) {
   for (const word of new Set(found.text.match(/\b[A-Z]\w+/g))) collect(file, word, declarations);
 }
 
-// After a change that you meant: npx vitest run test/package/public-api.test.ts --update
+// After a change that you meant: npx vitest run test/package/public-api.pure.test.ts --update
 test("the public API is the one in public-api.txt", async () => {
   const folder = mkdtempSync(join(tmpdir(), "declarations-"));
   onTestFinished(() => rmSync(folder, { recursive: true }));

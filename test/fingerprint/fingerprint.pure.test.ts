@@ -7,7 +7,7 @@ import { sha256 } from "../../lib/base/hash.ts";
 import { canonicalHash } from "../../lib/fingerprint/canonical-json.ts";
 import { post } from "../support/kit.ts";
 
-// A failure prints its seed and path. FC_SEED=1 npx vitest run test/fingerprint/fingerprint.test.ts tries another.
+// A failure prints its seed and path. FC_SEED=1 npx vitest run test/fingerprint/fingerprint.pure.test.ts tries another.
 fc.configureGlobal({ seed: Number(process.env.FC_SEED ?? 20261225), numRuns: 300 });
 
 /** The record that a request would reserve, or its refusal. These are pure functions of the request, so no table is needed. */
