@@ -15,14 +15,12 @@ export async function within<Result>(
   const controller = new AbortController();
   let timer: NodeJS.Timeout | undefined;
   const timedOut = new Promise<never>((_, reject) => {
-    timer = setTimeout(
-      () => {
-        if (lastWord) setImmediate(reject, timeout());
-        else reject(timeout());
-        controller.abort(timeout());
-      },
-      Math.min(ms, MAX_TIMEOUT_MS),
-    );
+    function giveUp(): void {
+      if (lastWord) setImmediate(reject, timeout());
+      else reject(timeout());
+      controller.abort(timeout());
+    }
+    timer = setTimeout(giveUp, Math.min(ms, MAX_TIMEOUT_MS));
   });
   try {
     return await Promise.race([work(controller.signal), timedOut]);

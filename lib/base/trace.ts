@@ -32,7 +32,7 @@ export function startSpan(
   ...[name, parent, attributes]: Parameters<Tracer["start"]>
 ): Span {
   const span = tracer && quietly(() => tracer.start(name, parent, attributes));
-  if (!span) return { context: parent, run: runPlainly, end: doNothing };
+  if (!span) return { context: parent, run: (work) => work(), end() {} };
   return {
     context: quietly(() => span.context) ?? parent,
     run<Result>(work: () => Promise<Result>): Promise<Result> {
@@ -44,9 +44,6 @@ export function startSpan(
     end: (failed) => quietly(() => span.end(failed)),
   };
 }
-
-const runPlainly: Span["run"] = (work) => work();
-const doNothing = (): void => {};
 
 function quietly<Result>(call: () => Result): Result | undefined {
   try {

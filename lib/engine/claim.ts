@@ -24,10 +24,8 @@ export async function claim(request: KeyedRequest): Promise<Ownership | Outcome>
     settings.reserve === "at-commit" ? unreservedKey(request, newRecord(request)) : await reserve(request);
   if ("kind" in claimed) return claimed;
   const { attempt } = claimed.record;
-  request.report(attempt > 1 ? "takeover" : "new", {
-    attempt,
-    transition: `${statusBefore(claimed.record)}->processing`,
-  });
+  const transition = `${statusBefore(claimed.record)}->processing`;
+  request.report(attempt > 1 ? "takeover" : "new", { attempt, transition });
   return claimed;
 }
 

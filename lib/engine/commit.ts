@@ -26,9 +26,10 @@ export async function commit(
   Object.assign(changes, packed?.attributes, made && { made }, ids[0] && { ids }, withEvents(record, staged.eventIds));
 
   const span = startSpan(settings.tracer, "commit", request.trace, { "db.system.name": "aws.dynamodb" });
+  const actions = [...staged.actions, ...(packed?.parts ?? [])];
   let written: Written | undefined;
   try {
-    written = await span.run(() => ownership.write(() => changes, [...staged.actions, ...(packed?.parts ?? [])]));
+    written = await span.run(() => ownership.write(() => changes, actions));
   } finally {
     span.end(written?.kind !== "written");
   }

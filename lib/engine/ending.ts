@@ -12,68 +12,63 @@ import { classify } from "./source.ts";
 //   leave    nothing is written, and the key stays taken until its lease ends
 import { StagedTransaction } from "./transaction.ts";
 
+const CONFLICT = "A condition of this request did not hold. Nothing was changed.";
+
 export async function endAttempt(attempt: Attempt, exit: Exit): Promise<Outcome> {
   attempt.hasEnded = true;
-  const { interruption } = attempt.steps;
+  const { ownership, steps, request } = attempt;
   try {
     // The handler may still be running.
-    if (attempt.request.invocation.hasTimedOut()) return leaveAfterTimeout(attempt, exit);
+    if (request.invocation.hasTimedOut()) return leaveAfterTimeout(attempt, exit);
     // A step could not go on. That decides, whatever the handler then returned or threw.
-    if (interruption) return await afterFailure(attempt, interruption);
-    if (exit.kind === "thrown") return await release(attempt, errorName(exit.error), exit);
+    if (steps.interruption) return await afterFailure(attempt, steps.interruption);
+    if (exit.kind === "thrown") return await ownership.release(errorName(exit.error), exit);
     // The handler returned without seeing a step through.
-    const unsettled = attempt.steps.blocksCommit(classify(attempt.request.source, exit.result));
+    const unsettled = steps.blocksCommit(classify(request.source, exit.result));
     if (unsettled) return await afterFailure(attempt, unsettled);
     return await afterResult(attempt, exit.result, attempt.staged);
   } catch (error) {
     // DynamoDB will never accept the write.
-    return release(attempt, errorName(error), thrown(error));
+    return ownership.release(errorName(error), thrown(error));
   }
 }
 
 async function afterResult(attempt: Attempt, result: unknown, staged: StagedTransaction): Promise<Outcome> {
   const verdict = classify(attempt.request.source, result);
-  if (verdict.kind === "retryable") return release(attempt, `${verdict.label}`, { kind: "result", result });
+  if (verdict.kind === "retryable") return attempt.ownership.release(`${verdict.label}`, { kind: "result", result });
   const failure = await commit(attempt, result, verdict, staged);
   return failure ? afterFailure(attempt, failure) : { kind: "result", result };
 }
 
 function afterFailure(attempt: Attempt, failure: Failure): Promise<Outcome> | Outcome {
+  const { ownership } = attempt;
   switch (failure.kind) {
     // An outside call may have been made. The retry looks it up.
     case "step-unknown": {
       const { step, retryAfterMs, cause } = failure;
       attempt.report("step_unknown", { step, reason: cause === undefined ? undefined : errorName(cause) });
-      return release(attempt, "outcome_unknown", callUnknown(retryAfterMs, cause));
+      return ownership.release("outcome_unknown", callUnknown(retryAfterMs, cause));
     }
     // Another attempt has the key, so this one is a duplicate.
     case "blocked":
-      return attempt.ownership.lost(failure.record);
+      return ownership.lost(failure.record);
     // After a conflict nothing was applied and DynamoDB is well. Otherwise the write may yet land: leave.
     case "unavailable": {
       const outcome = storeUnavailable(failure, attempt.request);
-      return failure.why === "conflict" ? release(attempt, "transaction_conflict", outcome) : outcome;
+      return failure.why === "conflict" ? ownership.release("transaction_conflict", outcome) : outcome;
     }
     case "condition-failed":
       // Money may have moved, so no error is final. The retry reads the new state.
-      if (attempt.ownership.record.steps) {
+      if (ownership.record.steps) {
         attempt.report("conflict_after_step");
         const outcome = retryLater("outcome_unknown", "The data changed during an outside call.");
-        return release(attempt, "conflict_after_step", outcome);
+        return ownership.release("conflict_after_step", outcome);
       }
       // The write's `onConditionFailed` takes the place of the result, and of all that was staged.
       if (failure.result !== undefined)
         return afterResult(attempt, failure.result, new StagedTransaction(attempt, "commit"));
-      return release(
-        attempt,
-        "business_conflict",
-        refuse("business_conflict", "A condition of this request did not hold. Nothing was changed."),
-      );
+      return ownership.release("business_conflict", refuse("business_conflict", CONFLICT));
   }
-}
-
-function release({ ownership }: Attempt, reason: string, outcome: Outcome): Promise<Outcome> {
-  return ownership.release(reason, outcome);
 }
 
 /** A result that was not stored must not be taken for a final one. */

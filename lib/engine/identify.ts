@@ -60,13 +60,12 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
   const { event } = source;
   const { schema, fingerprint: choose } = settings;
   const payload = source.payload();
-  const key = settings.key
-    ? checkKey(
-        notAsync("key", settings.key(event, payload.input ?? {})),
-        settings.required ?? true,
-        "The `key` option found none.",
-      )
-    : checkKey(source.key(payload.input), settings.required ?? true, source.keyHint);
+  const found = settings.key ? notAsync("key", settings.key(event, payload.input ?? {})) : source.key(payload.input);
+  const key = checkKey(
+    found,
+    settings.required ?? true,
+    settings.key ? "The `key` option found none." : source.keyHint,
+  );
   const scope: Scope = {
     tenant: checkTenant(settings.tenant ? settings.tenant(event) || undefined : source.tenant),
     operation: operationOf(arrival),

@@ -20,10 +20,9 @@ export async function runOnce(arrival: Arrival, handler: (idempotency: Idempoten
 
 /** Decides whether the handler runs. Never rejects. */
 export async function begin(arrival: Arrival): Promise<Begun> {
+  const { settings, source } = arrival;
   const operation = operationOf(arrival);
-  const span = startSpan(arrival.settings.tracer, operation, arrival.source.trace, {
-    "idempotency.operation": operation,
-  });
+  const span = startSpan(settings.tracer, operation, source.trace, { "idempotency.operation": operation });
   const begun = await span
     .run(async (): Promise<Begun> => {
       // Which key is it, whose, and for what payload? A request that cannot say is refused.

@@ -74,15 +74,11 @@ export function derivedId(record: KeyRecord, kind: "id" | "step" | "event", name
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-8${hex.slice(13, 16)}-${variant}${hex.slice(17, 20)}-${hex.slice(20, 32)}`;
 }
 
-/** DynamoDB can take days to delete an expired item, so every reader checks. */
-export function isExpired(record: KeyRecord): boolean {
-  return record.expiresAt !== undefined && record.expiresAt * 1000 <= Date.now();
-}
-
 export type State = "completed" | "expired" | "running" | "held" | "dead_lease" | "released";
 
 export function stateOf(record: KeyRecord): State {
-  if (isExpired(record)) return "expired";
+  // DynamoDB can take days to delete an expired item, so every reader checks.
+  if (record.expiresAt !== undefined && record.expiresAt * 1000 <= Date.now()) return "expired";
   if (record.status !== "processing") return record.status === "failed" ? "released" : "completed";
   if (record.leaseEndsAtMs > Date.now()) return "running";
   return record.afterCrash === "hold" ? "held" : "dead_lease";

@@ -80,7 +80,8 @@ describe("idempotentBatch", () => {
   test("another producer's sources stay apart, even where they are named like the outbox's", async () => {
     const event = cloudEvent({ idempotencykey: undefined });
     const records = ["/operations/eu", "/operations/us"].map((source) => sqsRecord({ ...event, source }));
-    expect([await consume(records), inputs.length]).toEqual([[], 2]);
+    expect(await consume(records)).toEqual([]);
+    expect(inputs.length).toBe(2);
   });
 
   test("a message with no id of its own goes by its message id, or by the `key` option", async () => {

@@ -93,11 +93,9 @@ describe.each([
         return createOrder(event, context);
       });
       const { statusCode, headers } = await post(handler, { key, headers: { Origin: ORIGINS[0] } });
-      expect([statusCode, headers["Access-Control-Allow-Origin"], headers.Location]).toEqual([
-        409,
-        ORIGINS[0],
-        undefined,
-      ]);
+      expect(statusCode).toBe(409);
+      expect(headers["Access-Control-Allow-Origin"]).toEqual(ORIGINS[0]);
+      expect(headers.Location).toEqual(undefined);
     });
 
     test("a thrown error reaches the error handler, and frees the key", async () => {
@@ -106,7 +104,8 @@ describe.each([
         throw Object.assign(new Error("no such product"), { statusCode: 404 });
       });
       expect(await post(handler, { key })).toMatchObject({ statusCode: 404, body: "no such product" });
-      expect([await ordersFor(key), (await recordsFor(key))[0].status]).toEqual([[], "failed"]);
+      expect(await ordersFor(key)).toEqual([]);
+      expect((await recordsFor(key))[0].status).toBe("failed");
     });
   });
 
@@ -134,9 +133,8 @@ describe.each([
           body: '{"a":1,"id":9007199254740993}',
         },
       );
-    expect([(await send(({ id }) => `id:${id}`)).statusCode, (await send(({ a }) => a)).statusCode]).toEqual([
-      400, 201,
-    ]);
+    expect((await send(({ id }) => `id:${id}`)).statusCode).toBe(400);
+    expect((await send(({ a }) => a)).statusCode).toBe(201);
   });
 
   test("an earlier middleware's error passes through, and no record is touched", async () => {
@@ -197,7 +195,8 @@ describe.each([
     const onError = ({ response }) =>
       void Object.assign(response, { body: "zipped", headers: { ...response.headers, "Content-Encoding": "gzip" } });
     const refusal = await post(kitThen({ onError }), {});
-    expect([bodyOf(refusal).status, refusal.headers["Content-Encoding"]]).toEqual([400, undefined]);
+    expect(bodyOf(refusal).status).toBe(400);
+    expect(refusal.headers["Content-Encoding"]).toEqual(undefined);
   });
 
   test("a timeout inside a wrapped Middy chain keeps the key", async () => {
@@ -236,7 +235,8 @@ describe.each([
     ],
   ])("an inner %s commits nothing, and frees the key", async (_name, inner, handler, statusCode) => {
     expect(await post(kitThen(inner, handler), { key })).toEqual({ statusCode });
-    expect([await ordersFor(key), (await recordsFor(key))[0].status]).toEqual([[], "failed"]);
+    expect(await ordersFor(key)).toEqual([]);
+    expect((await recordsFor(key))[0].status).toBe("failed");
   });
 
   test("an inner `onError` that throws still frees the key", async () => {
@@ -265,7 +265,8 @@ describe.each([
       post(middy(EARLY).use(idempotency(options)).handler(handler), { key }, steadyContext()),
     ).rejects.toMatchObject({ name: "TimeoutError" });
     expect(() => handler.mock.calls[0][1].idempotency.emit("late", {})).toThrow("timed out");
-    expect([await ordersFor(key), (await recordsFor(key))[0].status]).toEqual([[], "processing"]);
+    expect(await ordersFor(key)).toEqual([]);
+    expect((await recordsFor(key))[0].status).toBe("processing");
   });
 
   test.each([[{}], [{ timeoutEarlyResponse: () => ({ statusCode: 202 }) }]])(
@@ -284,7 +285,8 @@ describe.each([
       ).catch(() => {});
       door.open();
       await expect.poll(() => observe.mock.lastCall?.[0].type, { timeout: 30_000 }).toBe("timeout");
-      expect([await ordersFor(key), (await recordsFor(key))[0].status]).toEqual([[], "processing"]);
+      expect(await ordersFor(key)).toEqual([]);
+      expect((await recordsFor(key))[0].status).toBe("processing");
     },
   );
 
@@ -298,7 +300,8 @@ describe.each([
       .use(idempotency(options))
       .handler((event, context) => createOrder(event, context).then(never));
     expect(await post(handler, { key }, { getRemainingTimeInMillis: () => remainingMs })).toEqual({ statusCode: 408 });
-    expect([await ordersFor(key), (await recordsFor(key))[0].status]).toEqual([[], "processing"]);
+    expect(await ordersFor(key)).toEqual([]);
+    expect((await recordsFor(key))[0].status).toBe("processing");
   });
 
   test("a step that fails as the invocation runs out is still answered with a whole problem", async () => {
@@ -311,7 +314,8 @@ describe.each([
       once.step("charge", { run, recover: () => "unknown" }),
     );
     const response = await post(handler, { key }, { getRemainingTimeInMillis: () => remainingMs });
-    expect([bodyOf(response).code, response.headers["Retry-After"]]).toEqual(["outcome_unknown", "1"]);
+    expect(bodyOf(response).code).toBe("outcome_unknown");
+    expect(response.headers["Retry-After"]).toBe("1");
   });
 
   test("requests that share one handler and one context object keep their own attempts", async () => {

@@ -67,7 +67,8 @@ test("a share still fires while its newest period has no data yet, and one burst
 test("every alarm tells the topic, and has its paragraph in the manual", () => {
   const manual = readFileSync("docs/operations.md", "utf8");
   for (const { name, AlarmActions, OKActions } of alarms) {
-    expect([AlarmActions.length, OKActions.length]).toEqual([1, 1]);
+    expect(AlarmActions.length).toBe(1);
+    expect(OKActions.length).toBe(1);
     expect(manual).toContain(`\n### ${name}\n`);
   }
 });

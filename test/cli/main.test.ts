@@ -25,13 +25,15 @@ test("only a loopback endpoint gets the dummy credentials", () => {
   }
   for (const endpoint of [undefined, "https://127.0.0.1.example"]) {
     const config = clientConfig({ endpoint, profile: "prod" }, {});
-    expect([config.credentials, config.profile]).toEqual([undefined, "prod"]);
+    expect(config.credentials).toEqual(undefined);
+    expect(config.profile).toBe("prod");
   }
 });
 
 test("--help names every command, with nothing set up", async () => {
   const { code, out } = await command(["--help"], { IDEMPOTENCY_TABLE: undefined });
-  expect([code, out]).toEqual([0, expect.stringMatching(/inspect.*stuck.*resolve.*redrive.*Exit codes/s)]);
+  expect(code).toBe(0);
+  expect(out).toEqual(expect.stringMatching(/inspect.*stuck.*resolve.*redrive.*Exit codes/s));
 });
 
 test.each([

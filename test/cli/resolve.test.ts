@@ -46,7 +46,9 @@ test("--complete makes every retry a replay of the given response", async () => 
   const { record } = await json("resolve", "complete", "--complete", response, "--ttl-seconds", "600", "--yes");
   expect(Date.parse(record.expiresAt) - Date.now()).toBeLessThanOrEqual(601_000);
   for (const answer of [await retry("complete"), await dead.wake()]) {
-    expect([answer.statusCode, answer.body, isReplay(answer)]).toEqual([201, "by hand", true]);
+    expect(answer.statusCode).toBe(201);
+    expect(answer.body).toBe("by hand");
+    expect(isReplay(answer)).toBe(true);
   }
   expect(await ordersFor("complete")).toEqual([]);
 });
@@ -65,7 +67,8 @@ test("a completed order does not hide the stuck request that has its id as key o
   await held("capture", { operation: "payments.capture", resource: () => asResource });
   for (const id of [asKey, asResource]) {
     const { code, err } = await command(["resolve", id, "--release", "--yes"]);
-    expect([code, err]).toEqual([4, expect.stringContaining("Several records")]);
+    expect(code).toBe(4);
+    expect(err).toEqual(expect.stringContaining("Several records"));
     const [, named] = err.match(/(--record=\S+) {2}held/);
     expect((await json("resolve", named, "--release", "--yes")).code).toBe(0);
   }
@@ -100,7 +103,8 @@ test("a commit that lands while the operator reads the plan stands", async () =>
   const slow = await held("race");
   const confirm = async () => (await slow.wake()).statusCode === 201;
   const { code, err } = await command(["resolve", "race", "--release"], { confirm });
-  expect([code, err]).toEqual([4, expect.stringContaining("changed since")]);
+  expect(code).toBe(4);
+  expect(err).toEqual(expect.stringContaining("changed since"));
   expect(isReplay(await retry("race"))).toBe(true);
 });
 

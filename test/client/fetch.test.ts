@@ -42,7 +42,8 @@ describe("one operation, one effect", () => {
     expect(seen).toHaveLength(2);
     expect(`${seen[0].body}`).toContain(content);
     expect({ ...seen[1], atMs: 0 }).toEqual({ ...seen[0], atMs: 0 });
-    expect([response.url, response.headers.get("Idempotent-Replayed")]).toEqual([url, "true"]);
+    expect(response.url).toEqual(url);
+    expect(response.headers.get("Idempotent-Replayed")).toBe("true");
     await expectOneOrder(response, seen);
   });
 
@@ -119,7 +120,8 @@ describe("what is retried", () => {
     const key = randomUUID();
     await idempotentFetch(url, { ...order, key });
     const response = await idempotentFetch(url, { ...order, key, body: '{"a":2}' });
-    expect([response.status, seen.length]).toEqual([mismatchStatus, 2]);
+    expect(response.status).toEqual(mismatchStatus);
+    expect(seen.length).toBe(2);
     expect((await response.json()).code).toBe("idempotency_key_reused_with_different_payload");
   });
 
@@ -130,7 +132,8 @@ describe("what is retried", () => {
 
   test.each([204, 400, 401, 402, 403, 404, 409, 410, 422])("%i is final, even with Retry-After", async (status) => {
     const { url, seen } = await serveWithFaults(handler, [answer(status, { "Retry-After": "0" }, "<html>")]);
-    expect([(await idempotentFetch(url, order)).status, seen.length]).toEqual([status, 1]);
+    expect((await idempotentFetch(url, order)).status).toEqual(status);
+    expect(seen.length).toBe(1);
   });
 
   test("a GET is retried too", async () => {
@@ -191,7 +194,8 @@ describe("giving up", () => {
     const { url, seen } = await serveWithFaults(handler, [dropReply]);
     const headers = { Authorization: "Bearer s3cret" };
     const error = await failure(idempotentFetch(url, { method: "POST", headers, body: form(), retries: 0 }));
-    expect([error.response, error.cause.name]).toEqual([undefined, "TypeError"]);
+    expect(error.response).toEqual(undefined);
+    expect(error.cause.name).toBe("TypeError");
     expect(inspect(error, { depth: 9 })).not.toContain("s3cret");
     await expectOneOrder(await idempotentFetch(error.request), seen);
     expect(seen[1].headers.authorization).toBe("Bearer s3cret");
@@ -200,14 +204,17 @@ describe("giving up", () => {
   test.each([401, 403])("a %i on a retry is no final answer, since the first try may have run", async (status) => {
     const { url, seen } = await serveWithFaults(handler, [dropReply, answer(status)]);
     const error = await failure(idempotentFetch(url, order));
-    expect([error.key, error.response.status, seen.length]).toEqual([seen[0].key, status, 2]);
+    expect(error.key).toEqual(seen[0].key);
+    expect(error.response.status).toEqual(status);
+    expect(seen.length).toBe(2);
   });
 
   test("a resumed request that is still not let in stays unfinished, and keeps its key under a fresh token", async () => {
     const { url, seen } = await serveWithFaults(handler, [dropReply, answer(401), answer(401)]);
     const first = await failure(idempotentFetch(url, { method: "POST", body: form(), backoffMs: 1 }));
     const second = await failure(idempotentFetch(first.request));
-    expect([second.key, second.response.status]).toEqual([first.key, 401]);
+    expect(second.key).toEqual(first.key);
+    expect(second.response.status).toBe(401);
     await expectOneOrder(await idempotentFetch(second.request, { headers: { Authorization: "Bearer fresh" } }), seen);
     expect(seen[3].headers).toEqual({ ...seen[0].headers, authorization: "Bearer fresh" });
   });

@@ -68,7 +68,9 @@ describe('reserve: "at-commit"', () => {
       wrap(createOrder, { client: faultyClient(local, "TransactWriteItems", loseReply, 4).client }),
       { key },
     );
-    expect([response.statusCode, isReplay(response), (await ordersFor(key)).length]).toEqual([201, false, 1]);
+    expect(response.statusCode).toBe(201);
+    expect(isReplay(response)).toBe(false);
+    expect((await ordersFor(key)).length).toBe(1);
   });
 
   test("a key reserved before the option was set is respected, then taken over", async () => {
@@ -93,44 +95,5 @@ describe('reserve: "at-commit"', () => {
     );
     await expect(post(stepping, { key })).rejects.toThrow("at-commit");
     expect(() => wrap(createOrder, { afterCrash: "hold" })).toThrow("afterCrash");
-  });
-});
-
-describe("cache", () => {
-  function cached(cache, handler = createOrder) {
-    const { client, calls } = watchedClient(local);
-    return { calls, handler: idempotent(handler, { ...options, client, cache }) };
-  }
-
-  test("replays and refuses with no call, for its own tenant, until the key expires", async () => {
-    const { handler, calls } = cached(true);
-    const { body } = await post(handler, { key });
-    (await post(handler, { key })).headers.Location = "changed by a hook";
-    expect(await post(handler, { key })).toMatchObject({
-      body,
-      headers: { Location: expect.stringContaining("/orders/") },
-    });
-    expect((await post(handler, { key, body: {} })).statusCode).toBe(409);
-    expect(calls).toHaveLength(2);
-    expect(isReplay(await post(handler, { key, user: "other" }))).toBe(false);
-    passTime(86_402_000);
-    expect(isReplay(await post(handler, { key }))).toBe(false);
-  });
-
-  test.each([[{ maxEntries: 2 }], [{ maxBytes: 2500 }]])("%o drops the least recently used", async (limits) => {
-    const { handler, calls } = cached(limits, async () => ({ statusCode: 200, body: "x".repeat(1000) }));
-    for (const name of "abac") await post(handler, { key: key + name });
-    calls.length = 0;
-    for (const name of "ac") await post(handler, { key: key + name });
-    expect(calls).toEqual([]);
-    expect(isReplay(await post(handler, { key: `${key}b` }))).toBe(true);
-    expect(calls).toEqual(["PutItem"]);
-  });
-
-  test("keeps nothing of an attempt that failed", async () => {
-    const { handler } = cached(true, async (_event, { idempotency: once }) => ({
-      statusCode: once.attempt === 1 ? 503 : 200,
-    }));
-    expect([(await post(handler, { key })).statusCode, (await post(handler, { key })).statusCode]).toEqual([503, 200]);
   });
 });

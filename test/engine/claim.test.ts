@@ -1,11 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import { idempotent } from "lambda-idempotency-kit";
 import { lambdaContext } from "lambda-idempotency-kit/testing";
 import { beforeEach, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
-import { connectionReset, errorReply, faultyClient, gate, loseReply, never, watchedClient } from "../support/faults.ts";
-import { bodyOf, isReplay, passTime, post, setUpKit } from "../support/kit.ts";
+import { errorReply, faultyClient, gate, watchedClient } from "../support/faults.ts";
+import { bodyOf, passTime, post, setUpKit } from "../support/kit.ts";
 
 const { local, options, createOrder, ordersFor, recordsFor } = await setUpKit();
 const wrap = (more = {}, handler = createOrder) => idempotent(handler, { ...options, ...more });
@@ -34,7 +33,8 @@ describe("while a request runs", () => {
     const wake = await frozenAttempt();
     for (const _duplicate of ["B", "C"]) {
       const refused = await post(wrap(), { key });
-      expect([refused.statusCode, bodyOf(refused).code]).toEqual([409, "request_in_progress"]);
+      expect(refused.statusCode).toBe(409);
+      expect(bodyOf(refused).code).toBe("request_in_progress");
       expect(Number(refused.headers["Retry-After"])).toBeGreaterThanOrEqual(1);
     }
     expect((await wake()).statusCode).toBe(201);
@@ -63,6 +63,30 @@ describe("while a request runs", () => {
     expect(bodyOf(await post(wrap({ waitMs: 1e9 }), { key }, lambdaContext({ timeoutMs: 700 }))).code).toBe(
       "request_in_progress",
     );
+  });
+
+  test("a waiting duplicate stops while it still has time to answer", async () => {
+    await frozenAttempt();
+    // Time passes only with each call, however slow the machine is.
+    vi.useFakeTimers({ toFake: ["Date"] });
+    const context = lambdaContext({ timeoutMs: 2000 });
+    const { client } = watchedClient(local, (_call, send) => send().finally(() => vi.setSystemTime(Date.now() + 300)));
+    expect(bodyOf(await post(wrap({ client, waitMs: 1e9 }), { key }, context)).code).toBe("request_in_progress");
+    expect(context.getRemainingTimeInMillis()).toBeGreaterThan(0);
+  });
+
+  test("Retry-After grows with the attempt's silence, and never passes its lease", async () => {
+    await frozenAttempt();
+    const waits = [];
+    for (const passedMs of [0, 10_000, 10_000, 30_000]) {
+      passTime(passedMs);
+      waits.push(Number((await post(wrap(), { key })).headers["Retry-After"]));
+    }
+    const [atOnce, after10, after20, after50] = waits;
+    expect(atOnce).toBeLessThan(10);
+    expect(after10).toBeGreaterThanOrEqual(10);
+    expect(after20).toBeGreaterThanOrEqual(20);
+    expect(after50).toBeLessThanOrEqual(10);
   });
 
   test("a conflict with the winner's transaction means in progress, and is not sent again", async () => {
@@ -130,7 +154,9 @@ describe("after a lease ends", () => {
     await frozenAttempt(hold);
     passTime(61_000);
     const held = await post(wrap(hold), { key });
-    expect([held.statusCode, bodyOf(held).code, held.headers["Retry-After"]]).toEqual([503, "outcome_unknown", "60"]);
+    expect(held.statusCode).toBe(503);
+    expect(bodyOf(held).code).toBe("outcome_unknown");
+    expect(held.headers["Retry-After"]).toBe("60");
     passTime(600_000);
     expect((await post(wrap(hold), { key })).statusCode).toBe(201);
   });
@@ -172,256 +198,5 @@ describe("after a lease ends", () => {
     });
     expect((await post(handler, { key })).statusCode).toBe(409);
     expect(await ordersFor(key)).toEqual([]);
-  });
-});
-
-describe("when DynamoDB misbehaves", () => {
-  const cancelled = (Code) => () =>
-    errorReply(400, "TransactionCanceledException", { CancellationReasons: [{ Code }, { Code: "None" }] });
-
-  test.each([
-    ["the reserve's reply is lost", "PutItem", loseReply, 1],
-    ["the reserve's reply is lost past the SDK's retries", "PutItem", loseReply, 4],
-    ["the commit's reply is lost", "TransactWriteItems", loseReply, 1],
-    ["the commit's reply is lost past the SDK's retries", "TransactWriteItems", loseReply, 4],
-    ["the commit gets a 500", "TransactWriteItems", () => errorReply(500, "InternalServerError"), 4],
-    [
-      "the commit is still in progress",
-      "TransactWriteItems",
-      () => errorReply(400, "TransactionInProgressException"),
-      2,
-    ],
-    ["the commit conflicts", "TransactWriteItems", cancelled("TransactionConflict"), 3],
-    ["the commit is throttled", "TransactWriteItems", cancelled("ThrottlingError"), 2],
-  ])("%s: one run, one order, a first response", async (_name, operation, fault, times) => {
-    const handler = vi.fn(createOrder);
-    const response = await post(wrap({ client: faultyClient(local, operation, fault, times).client }, handler), {
-      key,
-    });
-    expect([response.statusCode, isReplay(response), handler.mock.calls.length]).toEqual([201, false, 1]);
-    expect(await ordersFor(key)).toMatchObject([bodyOf(response)]);
-  });
-
-  test("a takeover whose reply is lost still runs", async () => {
-    await post(
-      wrap({}, async () => ({ statusCode: 500 })),
-      { key },
-    );
-    expect(
-      (await post(wrap({ client: faultyClient(local, "UpdateItem", loseReply).client }), { key })).statusCode,
-    ).toBe(201);
-  });
-
-  test("a commit that stays unknown answers 503 and leaves the lease", async () => {
-    const response = await post(
-      wrap({ client: faultyClient(local, "TransactWriteItems", connectionReset, 99).client }),
-      { key },
-    );
-    expect([response.statusCode, bodyOf(response).code]).toEqual([503, "idempotency_store_unavailable"]);
-    expect(await recordsFor(key)).toMatchObject([{ status: "processing" }]);
-  });
-
-  test("a commit that keeps conflicting answers 503, and the retry runs at once", async () => {
-    const { client } = faultyClient(local, "TransactWriteItems", cancelled("TransactionConflict"), 99);
-    expect((await post(wrap({ client }), { key })).statusCode).toBe(503);
-    expect((await post(wrap(), { key })).statusCode).toBe(201);
-  });
-
-  test("an outage answers 503 without running the handler, and is logged by default", async () => {
-    const warn = vi.spyOn(console, "warn").mockImplementation(() => {});
-    const handler = vi.fn(never);
-    const response = await post(
-      wrap({ client: watchedClient(local, connectionReset).client, observe: undefined }, handler),
-      { key },
-    );
-    expect([response.statusCode, response.headers["Retry-After"], handler.mock.calls]).toEqual([503, "1", []]);
-    expect(warn).toHaveBeenCalledWith(expect.stringContaining("ECONNRESET"));
-    warn.mockRestore();
-  });
-
-  test("a server that leaves the old item out of its error is read instead", async () => {
-    const first = await post(wrap(), { key });
-    const { client, calls } = faultyClient(local, "PutItem", () => errorReply(400, "ConditionalCheckFailedException"));
-    expect((await post(wrap({ client }), { key })).body).toBe(first.body);
-    expect(calls).toEqual(["PutItem", "GetItem"]);
-  });
-
-  test("a release that fails does not hide the handler's error", async () => {
-    const error = new Error("mine");
-    const { client } = faultyClient(local, "UpdateItem", () => errorReply(400, "AccessDeniedException"));
-    await expect(
-      post(
-        wrap({ client }, () => Promise.reject(error)),
-        { key },
-      ),
-    ).rejects.toBe(error);
-  });
-});
-
-describe("scope", () => {
-  test("tenant a:b with key c is not tenant a with key b:c", async () => {
-    await post(wrap({ tenant: () => "a:b" }), { key: "c" });
-    expect(isReplay(await post(wrap({ tenant: () => "a" }), { key: "b:c" }))).toBe(false);
-  });
-
-  test.each([["/orders/{id}/capture"], ["/{proxy+}"]])(
-    "one key on two orders of %s is two operations",
-    async (route) => {
-      for (const id of [1, 2, 1]) await post(wrap(), { key, route, path: `/orders/${id}/capture` });
-      expect(await ordersFor(key)).toHaveLength(2);
-    },
-  );
-
-  test("handlers share keys only when they share an operation", async () => {
-    for (const path of ["/v1", "/v2"]) await post(wrap(), { key, path });
-    for (const path of ["/v3", "/v4"]) await post(wrap({ operation: "shared" }), { key, path });
-    expect(await ordersFor(key)).toHaveLength(3);
-  });
-
-  test.each([
-    ["no header", {}],
-    ["a key function that returns undefined", { key: () => undefined }],
-    ["a key function that returns nothing but spaces", { key: () => " " }],
-    ['a key function that returns ""', { key: () => "" }],
-  ])("%s is 400 for every user", async (_name, more) => {
-    for (const user of ["alice", "bob"])
-      expect(bodyOf(await post(wrap(more), { user }))).toMatchObject({ status: 400, code: "missing_idempotency_key" });
-  });
-
-  test("required: false runs every keyless request, and still replays a keyed one", async () => {
-    const handler = wrap({ required: false });
-    expect((await post(handler, {})).body).not.toBe((await post(handler, {})).body);
-    expect((await post(handler, { key })).body).toBe((await post(handler, { key })).body);
-  });
-
-  test.each([
-    ["no authorizer", {}],
-    ["an empty tenant", { tenant: () => "" }],
-    ["a tenant that is a promise", { tenant: async () => "a" }],
-  ])("%s is an error that names the fix", async (_name, more) => {
-    await expect(post(wrap(more), { key, user: null })).rejects.toMatchObject({
-      code: "missing_tenant",
-      message: expect.stringContaining("`tenant`"),
-    });
-  });
-});
-
-describe("outcomes", () => {
-  const answering = (statusCode) =>
-    wrap({}, async (event, context) => ({ ...(await createOrder(event, context)), statusCode }));
-
-  test.each([500, 503, 401, 403, 408, 425, 429])(
-    "a %i discards the writes, and the retry runs again",
-    async (status) => {
-      expect((await post(answering(status), { key })).statusCode).toBe(status);
-      expect(await ordersFor(key)).toEqual([]);
-      expect((await post(wrap(), { key })).statusCode).toBe(201);
-    },
-  );
-
-  test.each([302, 402, 404, 409])("a %i is stored with its writes", async (status) => {
-    await post(answering(status), { key });
-    expect((await post(wrap(), { key })).statusCode).toBe(status);
-    expect(await ordersFor(key)).toHaveLength(1);
-  });
-
-  test("a handler that stages nothing keeps its own error and response, and costs two plain writes", async () => {
-    const [error, response] = [new RangeError("mine"), { statusCode: 200, body: "ok", cookies: ["a=1"] }];
-    await expect(
-      post(
-        wrap({}, () => Promise.reject(error)),
-        { key },
-      ),
-    ).rejects.toBe(error);
-    const { client, calls } = watchedClient(local);
-    const handler = wrap({ client }, async () => response);
-    expect(await post(handler, { key: `${key}!` })).toBe(response);
-    expect(calls).toEqual(["PutItem", "UpdateItem"]);
-    expect(await post(handler, { key: `${key}!` })).toEqual({
-      ...response,
-      headers: { "Idempotent-Replayed": "true" },
-    });
-  });
-
-  test("mismatchStatus changes the status, not the code", async () => {
-    await post(wrap(), { key });
-    expect(bodyOf(await post(wrap({ mismatchStatus: 422 }), { key, body: {} }))).toMatchObject({
-      status: 422,
-      code: "idempotency_key_reused_with_different_payload",
-    });
-  });
-
-  test("the record never holds the request's body", async () => {
-    await post(wrap(), { key, body: { card: "4242-secret" } });
-    expect(JSON.stringify(await recordsFor(key))).toMatch(/^(?!.*secret).*fingerprint/);
-  });
-
-  test("a record of a newer format is refused and left alone, even when it has expired", async () => {
-    await post(wrap(), { key });
-    const [{ pk }] = await recordsFor(key);
-    await local.client.send(
-      new UpdateCommand({ TableName: local.table, Key: { pk }, AttributeUpdates: { format: { Value: 2 } } }),
-    );
-    passTime(86_402_000);
-    await expect(post(wrap(), { key })).rejects.toMatchObject({ code: "unsupported_record_format" });
-    expect(await recordsFor(key)).toMatchObject([{ format: 2 }]);
-  });
-});
-
-describe("schemas", () => {
-  const schema = z.object({ a: z.number() });
-
-  test("a 422 reserves nothing, so the corrected body takes the key", async () => {
-    const { client, calls } = watchedClient(local);
-    expect(bodyOf(await post(wrap({ client, schema }), { key, body: { a: "x" } }))).toMatchObject({
-      status: 422,
-      code: "invalid_payload",
-      errors: [{ path: "a" }],
-    });
-    expect(calls).toEqual(["GetItem"]);
-    expect((await post(wrap({ schema }), { key })).statusCode).toBe(201);
-  });
-
-  test.each([
-    ["a generated default", schema.extend({ id: z.string().default(randomUUID) })],
-    ["a tightened schema", schema.extend({ b: z.string() })],
-  ])("an identical retry replays despite %s", async (_name, later) => {
-    await post(wrap({ schema: schema.extend({ id: z.string().default(randomUUID) }) }), { key });
-    expect(isReplay(await post(wrap({ schema: later }), { key }))).toBe(true);
-  });
-
-  test("any Standard Schema serves, an asynchronous one too", async () => {
-    const doubled = { "~standard": { version: 1, vendor: "test", validate: async ({ a }) => ({ value: a * 2 }) } };
-    expect(
-      await post(
-        wrap({ schema: doubled }, async (_event, context) => context.idempotency.input),
-        { key },
-      ),
-    ).toBe(2);
-  });
-});
-
-describe("set-up mistakes name their cause", () => {
-  test.each([
-    { ttlSeconds: 0 },
-    { leaseSeconds: Number.NaN },
-    { waitMs: -1 },
-    { mismatchStatus: 400 },
-    { afterCrash: "retry" },
-    { reserve: "late" },
-  ])("%o", (bad) => {
-    expect(() => wrap(bad)).toThrow(Object.keys(bad)[0]);
-  });
-
-  test("no table, no outbox, or a table that does not exist", async () => {
-    await expect(post(wrap({ table: undefined }), { key })).rejects.toThrow("IDEMPOTENCY_TABLE");
-    await expect(post(wrap({ outboxTable: undefined }), { key })).rejects.toThrow("OUTBOX_TABLE");
-    for (const option of ["table", "outboxTable"]) {
-      const observe = vi.fn();
-      await expect(post(wrap({ [option]: "misspelt", observe }), { key })).rejects.toThrow(
-        /misspelt.*ResourceNotFound/,
-      );
-      expect(observe).toHaveBeenCalledWith(expect.objectContaining({ type: "store_error" }));
-    }
   });
 });

@@ -97,7 +97,8 @@ describe("a failed condition", () => {
     const onConditionFailed = { statusCode: 409, body: "sold out" };
     expect(await post(failing({ onConditionFailed }), { key })).toEqual(onConditionFailed);
     expect(await post(staging(vi.fn()), { key })).toMatchObject(onConditionFailed);
-    expect([await ordersFor(key), await eventsFor(key)]).toEqual([[], []]);
+    expect(await ordersFor(key)).toEqual([]);
+    expect(await eventsFor(key)).toEqual([]);
   });
 
   test("with no answer is a business conflict, and frees the key", async () => {
@@ -161,7 +162,8 @@ describe("what would stop a commit", () => {
       code,
       message: expect.stringContaining(TableName),
     });
-    expect([await ordersFor(key), (await recordsFor(key))[0].status]).toEqual([[], "failed"]);
+    expect(await ordersFor(key)).toEqual([]);
+    expect((await recordsFor(key))[0].status).toBe("failed");
   });
 
   test("99 writes commit", async () => {
@@ -187,11 +189,9 @@ describe("stored responses", () => {
     const handler = staging((once) => once.put(item(randomUUID())), response);
     await post(handler, { key });
     const retry = await post(handler, { key });
-    expect([isReplay(retry), retry.body === response.body, retry.isBase64Encoded]).toEqual([
-      true,
-      true,
-      response.isBase64Encoded,
-    ]);
+    expect(isReplay(retry)).toBe(true);
+    expect(retry.body === response.body).toBe(true);
+    expect(retry.isBase64Encoded).toEqual(response.isBase64Encoded);
     expect(await ordersFor(key)).toHaveLength(1);
   });
 
@@ -238,7 +238,8 @@ describe("stored responses", () => {
     const handler = staging(run, { ...CREATED, body: "secret" }, { observe, redact: ({ body }) => JSON.parse(body) });
     expect((await post(handler, { key })).statusCode).toBe(201);
     expect(observe.mock.lastCall[0]).toMatchObject({ type: "not_replayable", reason: "redact_failed" });
-    expect([(await post(handler, { key })).statusCode, run.mock.calls.length]).toEqual([410, 1]);
+    expect((await post(handler, { key })).statusCode).toBe(410);
+    expect(run.mock.calls.length).toBe(1);
     expect(JSON.stringify(await recordsFor(key))).not.toContain("secret");
   });
 });

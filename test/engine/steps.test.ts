@@ -73,7 +73,8 @@ describe.each([
     await send(async (once) => created([await step(once, { recover }), await step(once, {}, "tip")]));
     key = randomUUID();
     await send(paying());
-    expect([run.mock.calls[0][0], recover.mock.calls[0][0]]).toEqual([charges[0], charges[0]]);
+    expect(run.mock.calls[0][0]).toEqual(charges[0]);
+    expect(recover.mock.calls[0][0]).toEqual(charges[0]);
     expect(new Set(charges).size).toBe(3);
     expect(charges[0].length).toBeLessThanOrEqual(36);
   });
@@ -102,7 +103,9 @@ describe.each([
     const work = async (once) => ({ statusCode: 402, body: await step(once, { run }) });
     await send(work);
     const retry = await send(work);
-    expect([retry.statusCode, retry.body, isReplay(retry)]).toEqual([402, "declined", true]);
+    expect(retry.statusCode).toBe(402);
+    expect(retry.body).toBe("declined");
+    expect(isReplay(retry)).toBe(true);
     expect(run).toHaveBeenCalledOnce();
   });
 
@@ -110,7 +113,8 @@ describe.each([
     const first = await send(paying({ run: chargeAndLoseReply, prepare: count }));
     expect([...verdict(first), first.headers["Retry-After"]]).toEqual([...UNKNOWN, "1"]);
     expect(bodyOf(await send(paying({ prepare: count })))).toEqual({ receipt: 1 });
-    expect([charges.length, (await readRow()).n]).toEqual([1, 1]);
+    expect(charges.length).toBe(1);
+    expect((await readRow()).n).toBe(1);
   });
 
   test("a call that never arrived is made again only after its deadline and settling time", async () => {
@@ -121,7 +125,8 @@ describe.each([
     expect(Number(early.headers["Retry-After"])).toBeGreaterThan(3000);
     passTime(31_000);
     expect((await send(paying({ prepare: count }))).statusCode).toBe(201);
-    expect([charges.length, (await readRow()).n]).toEqual([1, 1]);
+    expect(charges.length).toBe(1);
+    expect((await readRow()).n).toBe(1);
   });
 
   test("a second run has a settling time of its own", async () => {
@@ -193,7 +198,8 @@ describe.each([
     passTime(SETTLED_MS);
     const second = await send(paying());
     frozen.open();
-    expect([(await first).body, charges.length]).toEqual([second.body, 1]);
+    expect((await first).body).toEqual(second.body);
+    expect(charges.length).toBe(1);
   });
 
   test("an attempt that lost its key before the step neither prepares nor calls", async () => {
@@ -203,7 +209,9 @@ describe.each([
     passTime(2000);
     await send(paying({ prepare: count }));
     slow.open();
-    expect([isReplay(await first), charges.length, (await readRow()).n]).toEqual([true, 1, 1]);
+    expect(isReplay(await first)).toBe(true);
+    expect(charges.length).toBe(1);
+    expect((await readRow()).n).toBe(1);
   });
 
   test("a finished step outlives `ttlSeconds`, and the key expires only once it has completed", async () => {
@@ -223,7 +231,8 @@ describe.each([
     const { client, calls } = faultyClient(local, "TransactWriteItems", loseReply);
     expect((await send(paying({ prepare: count }), { client })).statusCode).toBe(201);
     expect(calls.filter((call) => call === "TransactWriteItems")).toHaveLength(2);
-    expect([(await readRow()).n, charges.length]).toEqual([1, 1]);
+    expect((await readRow()).n).toBe(1);
+    expect(charges.length).toBe(1);
   });
 
   test("no call is made unless its intent is known to be stored", async () => {
@@ -233,7 +242,8 @@ describe.each([
     expect(charges).toEqual([]);
     passTime(SETTLED_MS);
     expect((await send(paying({ prepare: count }))).statusCode).toBe(201);
-    expect([(await readRow()).n, charges.length]).toEqual([1, 1]);
+    expect((await readRow()).n).toBe(1);
+    expect(charges.length).toBe(1);
   });
 
   test("a result that could not be stored is recovered", async () => {
@@ -242,7 +252,8 @@ describe.each([
     });
     expect((await send(paying(), { client })).statusCode).toBe(503);
     passTime(70_000);
-    expect([bodyOf(await send(paying())), charges.length]).toEqual([{ receipt: 1 }, 1]);
+    expect(bodyOf(await send(paying()))).toEqual({ receipt: 1 });
+    expect(charges.length).toBe(1);
   });
 
   test("a handler that catches the step's error completes nothing", async () => {
@@ -264,7 +275,8 @@ describe.each([
     });
     inFlight.open();
     expect(verdict(response)).toEqual(UNKNOWN);
-    expect([bodyOf(await send(paying())), charges.length]).toEqual([{ receipt: 1 }, 1]);
+    expect(bodyOf(await send(paying()))).toEqual({ receipt: 1 });
+    expect(charges.length).toBe(1);
   });
 
   test.each([
@@ -274,7 +286,8 @@ describe.each([
   ])("%s returned before reaching an %s step is not stored", async (_what, _state, early, firstAttempt) => {
     await send(firstAttempt);
     expect(verdict(await send(async () => early))).toEqual(UNKNOWN);
-    expect([bodyOf(await send(paying())), charges.length]).toEqual([{ receipt: 1 }, 1]);
+    expect(bodyOf(await send(paying()))).toEqual({ receipt: 1 });
+    expect(charges.length).toBe(1);
   });
 
   test("a failed condition in `prepare` stores its answer, and nothing else happens", async () => {
@@ -303,7 +316,8 @@ describe.each([
 
   test("a `prepare` that throws leaves no intent to wait for", async () => {
     await expect(send(paying({ prepare: () => Promise.reject(new Error("bug")) }))).rejects.toThrow("bug");
-    expect([bodyOf(await send(paying())), charges.length]).toEqual([{ receipt: 1 }, 1]);
+    expect(bodyOf(await send(paying()))).toEqual({ receipt: 1 });
+    expect(charges.length).toBe(1);
   });
 
   test.each([
@@ -315,7 +329,8 @@ describe.each([
     expect(verdict(await send(work, { observe }))).toEqual(UNKNOWN);
     expect(observe).toHaveBeenCalledWith(expect.objectContaining({ type: "conflict_after_step", key }));
     await writeRow({});
-    expect([(await send(work)).statusCode, charges.length]).toEqual([201, 1]);
+    expect((await send(work)).statusCode).toBe(201);
+    expect(charges.length).toBe(1);
   });
 
   test("a step that is refused leaves nothing of the step beside it", async () => {
@@ -340,7 +355,8 @@ describe.each([
         .then(() => chargeAndLoseReply(stepKey));
     expect(verdict(await send(all({ run })))).toEqual(UNKNOWN);
     expect((await send(all({}))).statusCode).toBe(201);
-    expect([charges.length, new Set(charges).size]).toEqual([3, 3]);
+    expect(charges.length).toBe(3);
+    expect(new Set(charges).size).toBe(3);
   });
 
   test.each([
@@ -348,7 +364,8 @@ describe.each([
     ["is too large", "x".repeat(100_000), /Return less/],
   ])("a result that %s is named as a mistake, and the call is not repeated", async (_what, result, message) => {
     await expect(send(paying({ run: (stepKey) => charge(stepKey) && result }))).rejects.toThrow(message);
-    expect([bodyOf(await send(paying())), charges.length]).toEqual([{ receipt: 1 }, 1]);
+    expect(bodyOf(await send(paying()))).toEqual({ receipt: 1 });
+    expect(charges.length).toBe(1);
   });
 
   test.each([
@@ -412,5 +429,6 @@ test("off HTTP, an unknown outcome is thrown with its cause, and the next delive
     code: "outcome_unknown",
     cause: { code: "ECONNRESET" },
   });
-  expect([await deliver({}), charges.length]).toEqual([{ receipt: 1 }, 1]);
+  expect(await deliver({})).toEqual({ receipt: 1 });
+  expect(charges.length).toBe(1);
 });

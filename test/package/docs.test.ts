@@ -28,7 +28,8 @@ test("the README's handler makes one order and replays it", async () => {
   for (const [name, value] of Object.entries({ ...local.env, ORDERS_TABLE: ordersTable })) vi.stubEnv(name, value);
   const { handler } = await import(join(FOLDER, "README-md-1.ts"));
   const send = () => post(handler, { key: "readme", body: { sku: "SKU-001", qty: 2 } });
-  expect([(await send()).statusCode, isReplay(await send())]).toEqual([201, true]);
+  expect((await send()).statusCode).toBe(201);
+  expect(isReplay(await send())).toBe(true);
   expect(await scan(local, ordersTable)).toMatchObject([{ sku: "SKU-001" }]);
 });
 

@@ -51,7 +51,8 @@ test("each observation is one count, by service alone, and only a dead lease cou
     expect({ namespace, dimensions, value }).toEqual({ namespace: "Acme", dimensions: { service: "api" }, value: 1 });
   }
   const count = (wanted) => printed.metrics.filter(({ name }) => name === wanted).length;
-  expect([count("IdempotencyTakeover"), count("IdempotencyRetry")]).toEqual([1, 3]);
+  expect(count("IdempotencyTakeover")).toBe(1);
+  expect(count("IdempotencyRetry")).toBe(3);
   expect(printed.logs.filter(({ level }) => level === "ERROR")).toMatchObject([
     { idempotency: { type: "store_error" } },
   ]);

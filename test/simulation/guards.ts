@@ -25,12 +25,12 @@ const GUARDS = {
     breaks: "every retry gets the committed answer",
     edits: [
       ["store/key-table.ts", "expiresAt <= :now", "attribute_not_exists(pk) AND expiresAt <= :now"],
-      ["engine/duplicate.ts", "isExpired(record)", "false"],
+      ["format/record.ts", "record.expiresAt !== undefined &&", "false &&"],
     ],
   },
   "the fingerprint check": {
     breaks: "every retry gets the committed answer",
-    edits: [["engine/duplicate.ts", 'return "mismatch";', "{}"]],
+    edits: [["engine/duplicate.ts", '? state : "mismatch"', "? state : state"]],
   },
   "the tenant in the key": {
     breaks: "tenants never meet",

@@ -92,7 +92,8 @@ test("the wrapper declares two parameters, and keeps the context's setters", asy
     given.callbackWaitsForEmptyEventLoop = false;
   }, options);
   await post(wrapped, { key }, context);
-  expect([wrapped.length, waits]).toEqual([2, false]);
+  expect(wrapped.length).toBe(2);
+  expect(waits).toBe(false);
 });
 
 test.each([[() => {}], [undefined]])(
@@ -104,7 +105,8 @@ test.each([[() => {}], [undefined]])(
     );
     const invoke = () => old(httpApiEvent({ key }), lambdaContext(), given);
     const first = await invoke();
-    expect([first.statusCode, (await invoke()).body]).toEqual([201, first.body]);
+    expect(first.statusCode).toBe(201);
+    expect((await invoke()).body).toEqual(first.body);
   },
 );
 
@@ -216,11 +218,9 @@ describe("bodies", () => {
 
   test("compressed JSON reaches the handler, and counts by its bytes", async () => {
     const compressed = (text) => post(handler, { key, body: gzipSync(text), headers: { "Content-Encoding": "gzip" } });
-    expect([
-      (await compressed("[1]")).statusCode,
-      isReplay(await compressed("[1]")),
-      (await compressed("[2]")).statusCode,
-    ]).toEqual([201, true, 409]);
+    expect((await compressed("[1]")).statusCode).toBe(201);
+    expect(isReplay(await compressed("[1]"))).toBe(true);
+    expect((await compressed("[2]")).statusCode).toBe(409);
   });
 
   test("a multipart form is the same under a new boundary, and not with another file", async () => {
@@ -231,7 +231,8 @@ describe("bodies", () => {
       return post(handler, typed(encoded.headers.get("content-type"), Buffer.from(await encoded.arrayBuffer())));
     }
     await upload([0xff]);
-    expect([isReplay(await upload([0xff])), (await upload([0xfe])).statusCode]).toEqual([true, 409]);
+    expect(isReplay(await upload([0xff]))).toBe(true);
+    expect((await upload([0xfe])).statusCode).toBe(409);
   });
 
   test("a schema reads a form's fields, and says so when it was given JSON under that type", async () => {
@@ -262,11 +263,9 @@ describe("bodies", () => {
     const nested = (levels) => `${"[".repeat(levels)}"\\\\\\"[[["${"]".repeat(levels)}`;
     expect((await post(handler, { key, body: nested(128) })).statusCode).toBe(201);
     const parsed = (levels) => send({ ...httpApiEvent({ key, path: "/orders" }), body: JSON.parse(nested(levels)) });
-    expect([isReplay(await parsed(128)), (await parsed(129)).statusCode, (await parsed(50_000)).statusCode]).toEqual([
-      true,
-      400,
-      400,
-    ]);
+    expect(isReplay(await parsed(128))).toBe(true);
+    expect((await parsed(129)).statusCode).toBe(400);
+    expect((await parsed(50_000)).statusCode).toBe(400);
   });
 });
 

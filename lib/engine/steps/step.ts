@@ -58,12 +58,11 @@ export async function runStep(
     // Measured before asking: an answer that was true while the call was still in flight proves nothing.
     const unsettledMs = earlier.deadlineMs + settleMs - Date.now();
     let cause: unknown;
-    const found = await until(nextDeadlineMs(), (signal) => options.recover(stepKey, signal)).catch(
-      (error): Recovery<unknown> => {
-        cause = error;
-        return "unknown";
-      },
-    );
+    const lookUp = within(nextDeadlineMs() - Date.now(), (signal) => options.recover(stepKey, signal));
+    const found = await lookUp.catch((error): Recovery<unknown> => {
+      cause = error;
+      return "unknown";
+    });
     if (found && typeof found === "object" && "done" in found) return saveResult(earlier, found.done, "step_recovered");
     // An operator's word counts only where the other side has none.
     const isNotDone = found === "not-done" || (found === "unknown" && earlier.notDone);
@@ -80,7 +79,8 @@ export async function runStep(
   await save(intent, earlier ? undefined : options.prepare);
   owner.assertOpen();
   owner.report("step_started", { step: name });
-  const value = await until(intent.deadlineMs, (signal) => options.run(stepKey, signal)).catch((cause) =>
+  // A process frozen since its intent has no time left, and makes no call: another attempt may have called in its place.
+  const value = await within(intent.deadlineMs - Date.now(), (signal) => options.run(stepKey, signal)).catch((cause) =>
     giveUp(0, cause),
   );
   return saveResult(intent, value, "step_done");
@@ -97,9 +97,4 @@ function jsonOf(name: string, result: unknown): string | undefined {
 /** The first attempt reads its result back from JSON too, so that every attempt sees the same value. */
 function resultOf({ result }: StepRecord): unknown {
   return result === undefined ? undefined : JSON.parse(result);
-}
-
-/** A process that was frozen after writing its intent makes no call: another attempt may have called in its place. */
-function until<Result>(deadlineMs: number, call: (signal: AbortSignal) => Result): Promise<Awaited<Result>> {
-  return within(deadlineMs - Date.now(), call);
 }

@@ -62,7 +62,8 @@ export function refusalResponse(
   const { retryAfterSeconds, resource, issues } = details;
   // Stripe's SDKs take any body without an `error` member for a success, whatever its status.
   const error = headerValues(event, "user-agent")[0]?.startsWith("Stripe/") ? { code, message } : undefined;
-  const { headers = {}, body } = problemResponse(status, { code, detail: message, resource, errors: issues, error });
+  const members = { code, detail: message, resource, errors: issues, error };
+  const { headers = {}, body } = problemResponse(status, members);
   if (retryAfterSeconds) headers["Retry-After"] = `${retryAfterSeconds}`;
   // Stripe's clients, and those modelled on them, would retry every 409.
   else if (status === 409) headers["Stripe-Should-Retry"] = "false";

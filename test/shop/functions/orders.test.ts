@@ -74,11 +74,9 @@ test("a retry replays the same bytes, in one call", async () => {
   const first = await order();
   const calls = between();
   const retry = await order();
-  expect([retry.status, await retry.text(), retry.headers.get("location")]).toEqual([
-    201,
-    await first.text(),
-    first.headers.get("location"),
-  ]);
+  expect(retry.status).toBe(201);
+  expect(await retry.text()).toEqual(await first.text());
+  expect(retry.headers.get("location")).toEqual(first.headers.get("location"));
   expect(retry.headers.get("idempotent-replayed")).toBe("true");
   expect(calls).toEqual(["PutItem"]);
   expect(await orders()).toHaveLength(1);
@@ -88,7 +86,8 @@ test("another payload is refused, in one call", async () => {
   await order();
   const calls = between();
   const other = await order({ ...ORDER, customer_id: 124 });
-  expect([other.status, (await other.json()).code]).toEqual([409, "idempotency_key_reused_with_different_payload"]);
+  expect(other.status).toBe(409);
+  expect((await other.json()).code).toBe("idempotency_key_reused_with_different_payload");
   expect(calls).toEqual(["PutItem"]);
   expect(await orders()).toMatchObject([{ customer_id: 123 }]);
 });
@@ -133,7 +132,8 @@ test("a failure before the commit leaves nothing, and the retry makes the order"
     operation === "TransactWriteItems" ? errorReply(400, "AccessDeniedException") : send(),
   );
   expect((await order()).status).toBe(500);
-  expect([await orders(), await events()]).toEqual([[], []]);
+  expect(await orders()).toEqual([]);
+  expect(await events()).toEqual([]);
   vi.restoreAllMocks();
   expect((await order()).status).toBe(201);
   expect(await orders()).toHaveLength(1);
@@ -204,6 +204,7 @@ test.each([
   ["a member that would be lost", { coupon: "HALF" }, ""],
 ])("%s is refused with its place", async (_name, change, path) => {
   const response = await order({ ...ORDER, ...change });
-  expect([response.status, (await response.json()).errors[0].path]).toEqual([422, path]);
+  expect(response.status).toBe(422);
+  expect((await response.json()).errors[0].path).toEqual(path);
   expect(await orders()).toEqual([]);
 });

@@ -125,7 +125,9 @@ describe("the bundles, before the provider's secrets are set", () => {
   test("create, replay, refuse, read and list orders", async () => {
     const first = await shop.post("/orders", ORDER, "first");
     const retry = await shop.post("/orders", ORDER, "first");
-    expect([first.status, retry.status, retry.body]).toEqual([201, 201, first.body]);
+    expect(first.status).toBe(201);
+    expect(retry.status).toBe(201);
+    expect(retry.body).toEqual(first.body);
     expect(retry.headers.get("Idempotent-Replayed")).toBe("true");
     expect((await shop.post("/orders", { ...ORDER, customer_id: 7 }, "first")).status).toBe(409);
     expect((await shop.post("/orders", {})).status).toBe(422);

@@ -64,7 +64,8 @@ test("it listens on loopback, Ctrl-C stops everything, and a restart replays", a
   await expect(fetch(first.dynamoDb)).rejects.toThrow();
 
   const retry = await order((await start()).url);
-  expect([retry.headers.get("idempotent-replayed"), await retry.text()]).toEqual(["true", made]);
+  expect(retry.headers.get("idempotent-replayed")).toBe("true");
+  expect(await retry.text()).toEqual(made);
 });
 
 test("it uses a DynamoDB Local that already runs, with no JDK, and acts as a gateway would", async () => {
@@ -83,12 +84,14 @@ test("it uses a DynamoDB Local that already runs, with no JDK, and acts as a gat
 
 test("with no JDK and no DynamoDB Local it says what to do", async () => {
   const { exited, output } = await start({ PATH: "" });
-  expect([await exited, output]).toEqual([1, expect.stringMatching(/needs a JDK.*DYNAMODB_ENDPOINT/s)]);
+  expect(await exited).toBe(1);
+  expect(output).toEqual(expect.stringMatching(/needs a JDK.*DYNAMODB_ENDPOINT/s));
 });
 
 test("with its port in use it says what to do", async () => {
   const other = await listen(createServer());
   onTestFinished(other.stop);
   const { exited, output } = await start({ PORT: new URL(other.url).port });
-  expect([await exited, output]).toEqual([1, expect.stringMatching(/in use.*PORT=/)]);
+  expect(await exited).toBe(1);
+  expect(output).toEqual(expect.stringMatching(/in use.*PORT=/));
 });

@@ -40,7 +40,8 @@ test("a 500 after charging is replayed, while search does not show the charge ye
   await expect(charge()).rejects.toMatchObject({ statusCode: 500 });
   sandbox.chooseFault = () => undefined;
   await expect(charge()).rejects.toMatchObject({ statusCode: 500 });
-  expect([sandbox.ledger.length, await search()]).toEqual([1, 0]);
+  expect(sandbox.ledger.length).toBe(1);
+  expect(await search()).toBe(0);
   passTime(sandbox.searchLagMs);
   expect(await search()).toBe(1);
 });
@@ -69,5 +70,6 @@ test("the ledger and the keys survive a restart", async () => {
   const { id } = await setUp(join(folder, "books.json")).charge();
   const { sandbox, charge } = setUp(join(folder, "books.json"));
   expect(sandbox.ledger).toMatchObject([{ type: "charge", intent: id, amount: 500 }]);
-  expect([(await charge()).id, sandbox.ledger.length]).toEqual([id, 1]);
+  expect((await charge()).id).toEqual(id);
+  expect(sandbox.ledger.length).toBe(1);
 });

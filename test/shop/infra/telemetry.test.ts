@@ -85,7 +85,8 @@ test("one trace runs from the API through the transaction, the outbox, a consume
 
   const headersOf = (type) => webhooks.find(({ event }) => event.type === type).headers;
   const [, receivedTraceId, parentId] = headersOf("shipment.created").traceparent.split("-");
-  expect([receivedTraceId, spanWith(parentId).name]).toEqual([traceId, "deliver shipment.created"]);
+  expect(receivedTraceId).toEqual(traceId);
+  expect(spanWith(parentId).name).toBe("deliver shipment.created");
   expect(headersOf("shipment.created").tracestate).toBe("vendor=1");
   await eventually(() => expect(headersOf("order.created").traceparent).not.toContain(traceId));
 });

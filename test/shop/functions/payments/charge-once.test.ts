@@ -70,7 +70,8 @@ test("a machine that was paused past its step's timeout makes no call when it wa
   await read.reached;
   passTime(9000);
   read.open();
-  expect([verdict(await paused), sandbox.chooseFault.mock.calls]).toEqual([UNKNOWN, []]);
+  expect(verdict(await paused)).toEqual(UNKNOWN);
+  expect(sandbox.chooseFault.mock.calls).toEqual([]);
   expect(verdict(await pay(order))).toEqual(CREATED);
 });
 
@@ -84,7 +85,10 @@ describe.each([
 
   test("for a duplicate that follows", async () => {
     const [first, second] = [await pay(order), await pay(order)];
-    expect([verdict(first), second.status, second.body, second.isReplay]).toEqual([CREATED, 201, first.body, true]);
+    expect(verdict(first)).toEqual(CREATED);
+    expect(second.status).toBe(201);
+    expect(second.body).toEqual(first.body);
+    expect(second.isReplay).toBe(true);
     expect(await stateOf(order)).toEqual(PAID);
   });
 
@@ -121,7 +125,8 @@ describe.each([
     "and no wait, after %s while the payment is opened",
     async (fault) => {
       failNext("create", fault);
-      expect([verdict(await pay(order)), verdict(await pay(order))]).toEqual([UNKNOWN, CREATED]);
+      expect(verdict(await pay(order))).toEqual(UNKNOWN);
+      expect(verdict(await pay(order))).toEqual(CREATED);
       await deliverAll();
       expect(await stateOf(order)).toEqual(PAID);
     },
@@ -138,7 +143,8 @@ describe.each([
   test("when the provider records it long after the settling time", async () => {
     sandbox.lateMs = 30 * MINUTE;
     failNext("confirm", "record-late");
-    expect([verdict(await pay(order)), verdict(await pay(order))]).toEqual([UNKNOWN, UNKNOWN]);
+    expect(verdict(await pay(order))).toEqual(UNKNOWN);
+    expect(verdict(await pay(order))).toEqual(UNKNOWN);
     await reconcileAfter(20 * MINUTE);
     expect(verdict(await pay(order))).toEqual(UNKNOWN);
     expect((await stateOf(order)).payments).toEqual(["pending"]);
@@ -166,7 +172,8 @@ describe.each([
     passTime(8 * 24 * 60 * MINUTE);
     await deliverAll();
     expect(await stateOf(order)).toEqual(PAID);
-    expect([verdict(await pay(order)), await stateOf(order)]).toEqual([CREATED, PAID]);
+    expect(verdict(await pay(order))).toEqual(CREATED);
+    expect(await stateOf(order)).toEqual(PAID);
   });
 });
 
@@ -192,7 +199,8 @@ test("a process that is killed mid-charge and started again charges once, with d
   for (const { id, keyLifeMs, hasCharged } of cases) {
     expect(await stateOf(id)).toMatchObject({ payments: ["pending"], ledger: hasCharged ? ["charge"] : [] });
     sandbox.keyLifeMs = keyLifeMs;
-    expect([verdict(await restarted.pay(id)), await stateOf(id)]).toEqual([CREATED, PAID]);
+    expect(verdict(await restarted.pay(id))).toEqual(CREATED);
+    expect(await stateOf(id)).toEqual(PAID);
   }
 });
 
@@ -247,7 +255,8 @@ describe.each([
     await ways[winner]();
     commit.open();
     await overtaken;
-    expect([verdict(await ways.retry()), await stateOf(order)]).toEqual([answer, state]);
+    expect(verdict(await ways.retry())).toEqual(answer);
+    expect(await stateOf(order)).toEqual(state);
   });
 });
 
@@ -258,7 +267,8 @@ test("a webhook that comes before the provider's reply costs the client nothing"
   await deliverAll();
   expect(await stateOf(order)).toEqual(PAID);
   saving.open();
-  expect([verdict(await response), await stateOf(order)]).toEqual([CREATED, PAID]);
+  expect(verdict(await response)).toEqual(CREATED);
+  expect(await stateOf(order)).toEqual(PAID);
 });
 
 test("a webhook that comes before the charge settles nothing", async () => {
@@ -268,7 +278,8 @@ test("a webhook that comes before the charge settles nothing", async () => {
   await deliverAll();
   expect((await stateOf(order)).payments).toEqual(["pending"]);
   inFlight.open();
-  expect([verdict(await response), await stateOf(order)]).toEqual([CREATED, PAID]);
+  expect(verdict(await response)).toEqual(CREATED);
+  expect(await stateOf(order)).toEqual(PAID);
 });
 
 describe("the reconciler", () => {
@@ -318,7 +329,8 @@ describe("the reconciler", () => {
     expect(verdict(await pay(order))).toEqual(UNKNOWN);
     givingUp.open();
     await run;
-    expect([verdict(await pay(order)), await stateOf(order)]).toEqual([CREATED, PAID]);
+    expect(verdict(await pay(order))).toEqual(CREATED);
+    expect(await stateOf(order)).toEqual(PAID);
   });
 
   test("ends a charge whose 500 the provider replays, which is never sent under another key", async () => {
@@ -342,6 +354,7 @@ describe("the reconciler", () => {
 
     sandbox.chooseFault = () => undefined;
     expect(await reconcileAfter(MINUTE)).toEqual({ settled: 1, unresolved: 0 });
-    expect([await stateOf(order), await stateOf(other)]).toEqual([PAID, PAID]);
+    expect(await stateOf(order)).toEqual(PAID);
+    expect(await stateOf(other)).toEqual(PAID);
   });
 });

@@ -35,7 +35,8 @@ const statusesAtOnce = async (send) =>
 async function stored(send) {
   const options = newKey();
   const [first, second] = [await send(options), await send(options)];
-  expect([second.body, second.isReplay]).toEqual([first.body, true]);
+  expect(second.body).toEqual(first.body);
+  expect(second.isReplay).toBe(true);
   return verdict(first);
 }
 
@@ -61,7 +62,8 @@ describe("paying", () => {
     passTime(7 * DAY - 10 * MINUTE);
     expect((await pay(order, { currency: "idr", capture: true })).isReplay).toBe(true);
     passTime(20 * MINUTE);
-    expect([verdict(await pay(order)), await stateOf(order)]).toEqual([[409, "order_already_paid"], PAID]);
+    expect(verdict(await pay(order))).toEqual([409, "order_already_paid"]);
+    expect(await stateOf(order)).toEqual(PAID);
   });
 
   test.each([
@@ -87,26 +89,31 @@ describe("paying", () => {
       throw new ApiError(400, "invalid_request_error", "payment_method_unexpected_state", "Used before.");
     });
     expect((await pay(order)).body).toMatchObject({ status: 402, failure_code: "payment_method_unexpected_state" });
-    expect([await stateOf(order), webhooksOf(order).at(-1).type]).toEqual([FAILED, "payment_intent.canceled"]);
+    expect(await stateOf(order)).toEqual(FAILED);
+    expect(webhooksOf(order).at(-1).type).toBe("payment_intent.canceled");
   });
 
   test("a charge that the provider is still processing is unknown until it ends", async () => {
     const confirm = vi.spyOn(sandbox.account, "confirm");
     confirm.mockImplementationOnce((intent) => Object.assign(intent, { status: "processing" }));
     expect(verdict(await pay(order))).toEqual(UNKNOWN);
-    expect([(await reconcileAfter(16 * MINUTE)).settled, verdict(await pay(order))]).toEqual([0, UNKNOWN]);
+    expect((await reconcileAfter(16 * MINUTE)).settled).toBe(0);
+    expect(verdict(await pay(order))).toEqual(UNKNOWN);
     const [intent, form] = confirm.mock.calls[0];
     sandbox.account.confirm(Object.assign(intent, { status: "requires_confirmation" }), form, false);
-    expect([verdict(await pay(order)), await stateOf(order)]).toEqual([[201, "succeeded"], PAID]);
+    expect(verdict(await pay(order))).toEqual([201, "succeeded"]);
+    expect(await stateOf(order)).toEqual(PAID);
   });
 
   test("money that somebody takes on the intent of a failed payment is raised for a person", async () => {
     const { payment_id } = (await pay(order, { payment_method: DECLINED })).body;
     const intent = sandbox.account.intent((await get(`/payments/${payment_id}`)).body.provider_reference);
     const raised = vi.spyOn(logger, "error");
-    expect([await deliverLast(), raised.mock.calls]).toEqual([200, []]);
+    expect(await deliverLast()).toBe(200);
+    expect(raised.mock.calls).toEqual([]);
     intent.status = "succeeded";
-    expect([await deliverLast(), await stateOf(order)]).toEqual([200, FAILED]);
+    expect(await deliverLast()).toBe(200);
+    expect(await stateOf(order)).toEqual(FAILED);
     expect(raised.mock.calls).toMatchObject([["A payment needs a person", { payment_id }]]);
   });
 
@@ -131,7 +138,8 @@ describe("paying", () => {
     { reference: "a\ud800" },
     { captur: false },
   ])("%j is refused, and the key can still be used", async (changes) => {
-    expect([verdict(await pay(order, changes)), await stateOf(order)]).toEqual([[422, "invalid_payload"], UNTOUCHED]);
+    expect(verdict(await pay(order, changes))).toEqual([422, "invalid_payload"]);
+    expect(await stateOf(order)).toEqual(UNTOUCHED);
     expect((await pay(order)).status).toBe(201);
   });
 
@@ -176,7 +184,8 @@ describe("paying", () => {
   test("a missing secret is named before anything is pending, and the same key works once it is set", async () => {
     vi.stubEnv("STRIPE_API_KEY_SECRET", "shop/not-set-yet");
     const response = await pay(order);
-    expect([verdict(response), await stateOf(order)]).toEqual([[503, "payments_not_configured"], UNTOUCHED]);
+    expect(verdict(response)).toEqual([503, "payments_not_configured"]);
+    expect(await stateOf(order)).toEqual(UNTOUCHED);
     expect(response.body.detail).toContain("shop/not-set-yet");
     localSecrets.set("shop/not-set-yet", "sk_test_sandbox\n");
     expect((await pay(order)).status).toBe(201);
@@ -189,7 +198,8 @@ describe("paying", () => {
     expect(verdict(await pay(order, { payment_method: "pm_sandbox_dropReply" }))).toEqual(UNKNOWN);
     expect(await reconcileAfter(61 * MINUTE)).toEqual({ settled: 0, unresolved: 1 });
     vi.unstubAllEnvs();
-    expect([await deliverLast(), await stateOf(order)]).toEqual([200, PAID]);
+    expect(await deliverLast()).toBe(200);
+    expect(await stateOf(order)).toEqual(PAID);
   });
 });
 
@@ -229,7 +239,8 @@ describe("capturing", () => {
     sandbox.keyLifeMs = 0;
     await authorize();
     failNext("capture", "drop-reply");
-    expect([verdict(await capture(order)), verdict(await capture(order))]).toEqual([UNKNOWN, [200, "succeeded"]]);
+    expect(verdict(await capture(order))).toEqual(UNKNOWN);
+    expect(verdict(await capture(order))).toEqual([200, "succeeded"]);
     expect(await stateOf(order)).toEqual(CAPTURED);
   });
 
@@ -240,7 +251,8 @@ describe("capturing", () => {
     await reconcileAfter(2 * MINUTE);
     expect((await stateOf(order)).payments).toEqual(["capturing"]);
     await reconcileAfter(14 * MINUTE);
-    expect([await stateOf(order), verdict(await capture(order))]).toEqual([CAPTURED, [200, "succeeded"]]);
+    expect(await stateOf(order)).toEqual(CAPTURED);
+    expect(verdict(await capture(order))).toEqual([200, "succeeded"]);
   });
 
   test("a 500 that the provider replays to the reconciler too is raised, and a person's capture ends it", async () => {
@@ -249,12 +261,11 @@ describe("capturing", () => {
     await capture(order);
     failNext("capture", "error-before");
     await reconcileAfter(16 * MINUTE);
-    expect([await reconcileAfter(45 * MINUTE), verdict(await capture(order))]).toEqual([
-      { settled: 0, unresolved: 1 },
-      UNKNOWN,
-    ]);
+    expect(await reconcileAfter(45 * MINUTE)).toEqual({ settled: 0, unresolved: 1 });
+    expect(verdict(await capture(order))).toEqual(UNKNOWN);
     sandbox.account.capture(sandbox.account.intent(provider_reference));
-    expect([verdict(await capture(order)), await stateOf(order)]).toEqual([[200, "succeeded"], CAPTURED]);
+    expect(verdict(await capture(order))).toEqual([200, "succeeded"]);
+    expect(await stateOf(order)).toEqual(CAPTURED);
   });
 
   test("a capture that the provider refuses is a stored 402 that lets the authorisation go", async () => {
@@ -263,10 +274,8 @@ describe("capturing", () => {
       throw new ApiError(402, "card_error", "card_declined", "The card was declined.");
     });
     expect((await capture(order)).body).toMatchObject({ status: 402, failure_code: "card_declined" });
-    expect([(await stateOf(order)).order, webhooksOf(order).at(-1).type]).toEqual([
-      "failed",
-      "payment_intent.canceled",
-    ]);
+    expect((await stateOf(order)).order).toBe("failed");
+    expect(webhooksOf(order).at(-1).type).toBe("payment_intent.canceled");
   });
 
   test("an expired authorisation fails the order and frees the reference", async () => {
@@ -351,7 +360,8 @@ describe("refunding", () => {
       failNext("refund", fault);
       expect(verdict(await refund(payment_id))).toEqual(UNKNOWN);
       passTime(MINUTE);
-      expect([verdict(await refund(payment_id)), await stateOf(order)]).toEqual([[200, "refunded"], REFUNDED]);
+      expect(verdict(await refund(payment_id))).toEqual([200, "refunded"]);
+      expect(await stateOf(order)).toEqual(REFUNDED);
     },
   );
 
@@ -364,7 +374,8 @@ describe("refunding", () => {
     expect(await stateOf(order)).toEqual(REFUNDED);
     inFlight.open();
     await first;
-    expect([verdict(await refund(payment_id)), await stateOf(order)]).toEqual([[200, "refunded"], REFUNDED]);
+    expect(verdict(await refund(payment_id))).toEqual([200, "refunded"]);
+    expect(await stateOf(order)).toEqual(REFUNDED);
   });
 
   test("a refund that the provider refuses is a stored 402, whoever hears it first", async () => {
@@ -386,7 +397,8 @@ describe("refunding", () => {
     const { payment_id, provider_reference } = await paid({ payment_method: "pm_card_pendingRefund" });
     expect(verdict(await refund(payment_id))).toEqual([202, "refunding"]);
     sandbox.account.finishRefund(provider_reference, "succeeded");
-    expect([await deliverLast(), await stateOf(order)]).toEqual([200, REFUNDED]);
+    expect(await deliverLast()).toBe(200);
+    expect(await stateOf(order)).toEqual(REFUNDED);
     sandbox.account.finishRefund(provider_reference, "failed");
     for (const event of webhooksOf(order).reverse()) await deliver(event);
     expect(await stateOf(order)).toMatchObject({ events: ["refund_failed", "refunded", "succeeded"] });
@@ -396,19 +408,24 @@ describe("refunding", () => {
     const { provider_reference } = await paid();
     const refundByHand = (form) => sandbox.account.refund(sandbox.account.intent(provider_reference), form, false);
     refundByHand(new URLSearchParams({ amount: "1" }));
-    expect([await deliverLast(), (await stateOf(order)).payments]).toEqual([200, ["succeeded"]]);
+    expect(await deliverLast()).toBe(200);
+    expect((await stateOf(order)).payments).toEqual(["succeeded"]);
     refundByHand(new URLSearchParams());
-    expect([await deliverLast(), (await stateOf(order)).payments]).toEqual([200, ["refunded"]]);
+    expect(await deliverLast()).toBe(200);
+    expect((await stateOf(order)).payments).toEqual(["refunded"]);
   });
 
   test("a refund made in the dashboard is followed to its end, although its events do not name the payment", async () => {
     const { provider_reference } = await paid({ payment_method: "pm_card_pendingRefund" });
     sandbox.account.refund(sandbox.account.intent(provider_reference), new URLSearchParams(), false);
-    expect([await deliverLast(), (await stateOf(order)).payments]).toEqual([200, ["succeeded"]]);
+    expect(await deliverLast()).toBe(200);
+    expect((await stateOf(order)).payments).toEqual(["succeeded"]);
     sandbox.account.finishRefund(provider_reference, "succeeded");
-    expect([await deliverLast(), await stateOf(order)]).toEqual([200, REFUNDED]);
+    expect(await deliverLast()).toBe(200);
+    expect(await stateOf(order)).toEqual(REFUNDED);
     sandbox.account.finishRefund(provider_reference, "failed");
-    expect([await deliverLast(), (await stateOf(order)).payments]).toEqual([200, ["refund_failed"]]);
+    expect(await deliverLast()).toBe(200);
+    expect((await stateOf(order)).payments).toEqual(["refund_failed"]);
   });
 });
 
@@ -421,8 +438,10 @@ describe("a webhook", () => {
   });
 
   async function expectToChangeNothing(send, status) {
-    expect([(await send()).status, (await stateOf(order)).payments]).toEqual([status, ["pending"]]);
-    expect([(await deliver(event)).status, await stateOf(order)]).toEqual([200, PAID]);
+    expect((await send()).status).toEqual(status);
+    expect((await stateOf(order)).payments).toEqual(["pending"]);
+    expect((await deliver(event)).status).toBe(200);
+    expect(await stateOf(order)).toEqual(PAID);
   }
   const about = (changes) => ({ ...event, data: { object: { ...event.data.object, ...changes } } });
 
