@@ -1,14 +1,19 @@
 import { execSync } from "node:child_process";
-import { readFileSync, rmSync } from "node:fs";
-import { buildSync } from "esbuild";
+import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { posix } from "node:path";
+import { buildSync, transformSync } from "esbuild";
 
 const { exports, bin } = JSON.parse(readFileSync("package.json", "utf8"));
 const builtFiles = [...Object.values(exports).flatMap((entry) => entry.default ?? []), ...Object.values(bin)];
 
 rmSync("dist", { recursive: true, force: true });
-execSync("tsc -p tsconfig.build.json", { stdio: "inherit" });
+execSync("tsc -p tsconfig.build.json --outDir dist/cjs", { stdio: "inherit" });
+// The same declarations serve both formats: the nearest package.json tells TypeScript which one they describe.
+cpSync("dist/cjs", "dist", { recursive: true });
+writeFileSync("dist/cjs/package.json", JSON.stringify({ type: "commonjs", sideEffects: false }));
+
 // A few files for each entry, because a cold start pays for every file that it loads.
-buildSync({
+const { metafile } = buildSync({
   entryPoints: builtFiles.map((file) => file.replace("dist/", "lib/").replace(/\.js$/, ".ts")),
   outdir: "dist",
   chunkNames: "shared/[hash]",
@@ -18,5 +23,26 @@ buildSync({
   platform: "node",
   target: "node20",
   format: "esm",
+  metafile: true,
 });
+for (const file of Object.keys(metafile.outputs)) if (!Object.values(bin).includes(file)) writeAsCommonJs(file);
 execSync("tsx scripts/bundle-outbox.ts dist/cdk", { stdio: "inherit" });
+
+/** For loaders that cannot `require` an ES module, such as Jest's. File by file, so that entries still share their chunks. */
+function writeAsCommonJs(file) {
+  const twin = file.replace("dist/", "dist/cjs/");
+  const source = readFileSync(file, "utf8");
+  // Assets are shipped once, beside the ES module.
+  const original = JSON.stringify(posix.relative(posix.dirname(twin), file));
+  const moduleUrl = `const moduleUrl = new URL(${original}, require("node:url").pathToFileURL(__filename)).href;`;
+  const { code } = transformSync(source, {
+    format: "cjs",
+    platform: "node",
+    target: "node20",
+    supported: { "dynamic-import": false },
+    define: { "import.meta.url": "moduleUrl" },
+    banner: `"use strict";${source.includes("import.meta.url") ? moduleUrl : ""}`,
+  });
+  mkdirSync(posix.dirname(twin), { recursive: true });
+  writeFileSync(twin, code);
+}

@@ -43,9 +43,9 @@ test("the public API is the one in public-api.txt", async () => {
   execSync(`npx tsc -p tsconfig.build.json --noCheck --removeComments --outDir "${folder}"`);
 
   const declarations = new Set();
-  const entries = Object.entries(exports).flatMap(([subpath, { types }]) => {
-    if (!types) return [];
-    const file = types.replace("./dist", folder);
+  const entries = Object.entries(exports).flatMap(([subpath, { default: built }]) => {
+    if (!built) return [];
+    const file = built.replace("./dist", folder).replace(/js$/, "d.ts");
     const names = [...namesIn(file)]
       .filter(([, { isExported }]) => isExported)
       .map(([name]) => name)
