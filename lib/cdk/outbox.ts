@@ -1,7 +1,7 @@
 import { Duration, RemovalPolicy, Stack } from "aws-cdk-lib";
 import { type IEventBus, Rule, Schedule } from "aws-cdk-lib/aws-events";
 import { LambdaFunction as FunctionTarget } from "aws-cdk-lib/aws-events-targets";
-import { Grant, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
+import { Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import {
   Architecture,
   type Code,
@@ -16,9 +16,10 @@ import { DynamoEventSource, SqsDlq } from "aws-cdk-lib/aws-lambda-event-sources"
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
 import { type IQueue, Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
-import { IdempotencyError } from "../base/errors.ts";
 import { BACKLOG_INDEX } from "../format/outbox-event.ts";
 import { outboxCode } from "./outbox-code.ts";
+import { type Destination, grantSend, nameOf, obstacleTo } from "./outbox-forward.ts";
+import { refusal } from "./outbox-props.ts";
 import { OutboxTable } from "./outbox-table.ts";
 import { type ConfigurableFunction, grantOnTable } from "./tables.ts";
 
@@ -48,15 +49,18 @@ export class Outbox extends Construct {
   readonly sweeper: LambdaFunction;
   /** Gets a note of each batch that the stream gave up on. Its events stay in the table, for the sweeper. */
   readonly failureQueue: Queue;
+  /** As given. */
+  readonly eventBus: IEventBus | undefined;
+  /** As given. */
+  readonly eventSource: string | undefined;
+  readonly #granted = new Set<ConfigurableFunction>();
+  readonly #forwarded = new Set<string>();
 
   constructor(scope: Construct, id: string, props: OutboxProps) {
     super(scope, id);
-    if (!props?.eventBus === !props?.queue) {
-      throw new IdempotencyError(
-        "invalid_options",
-        `${this.node.path} needs exactly one of \`eventBus\` and \`queue\`.`,
-      );
-    }
+    if (!props?.eventBus === !props?.queue) throw refusal(this, "needs exactly one of `eventBus` and `queue`.");
+    this.eventBus = props.eventBus;
+    this.eventSource = props.eventSource;
     this.table = props.table ?? new OutboxTable(this, "Table");
     const code = outboxCode(this);
     this.publisher = this.#sender("Publisher", code, props);
@@ -91,6 +95,35 @@ export class Outbox extends Construct {
   grant(fn: ConfigurableFunction): void {
     grantOnTable(fn, this.table, ["PutItem"]);
     fn.addEnvironment("OUTBOX_TABLE", this.table.tableName);
+    this.#granted.add(fn);
+    this.#listForwarded(fn);
+  }
+
+  /**
+   * Lets a captured handler's own sends to a standard queue, a topic or a bus commit with its response. The publisher
+   * makes them afterwards. It holds for every function given to `grant`, before or after this call.
+   *
+   * @example
+   * ```ts
+   * import type { IQueue } from "aws-cdk-lib/aws-sqs";
+   * import type { Outbox } from "lambda-idempotency-kit/cdk";
+   *
+   * declare const outbox: Outbox, emails: IQueue;
+   * outbox.forward(emails);
+   * ```
+   */
+  forward(destination: Destination): void {
+    const stack = Stack.of(this);
+    const obstacle = obstacleTo(destination, stack);
+    if (obstacle) throw refusal(this, `cannot forward to ${destination?.node?.path ?? "that"}: ${obstacle}.`);
+    grantSend(this.publisher, destination);
+    grantSend(this.sweeper, destination);
+    this.#forwarded.add(nameOf(destination, stack));
+    for (const fn of this.#granted) this.#listForwarded(fn);
+  }
+
+  #listForwarded(fn: ConfigurableFunction): void {
+    if (this.#forwarded.size) fn.addEnvironment("OUTBOX_FORWARD", [...this.#forwarded].join(","));
   }
 
   #sender(id: "Publisher" | "Sweeper", code: Code, props: OutboxProps): LambdaFunction {
@@ -113,13 +146,11 @@ export class Outbox extends Construct {
     grantOnTable(sender, this.table, ["BatchGetItem", "UpdateItem"]);
 
     if (queue) {
-      queue.grantSendMessages(sender);
+      grantSend(sender, queue);
       sender.addEnvironment("OUTBOX_QUEUE_URL", queue.queueUrl);
     }
     if (eventBus) {
-      // PutEvents answers 200 for a bus that does not exist, so the sink first looks for it.
-      const actions = ["events:DescribeEventBus", "events:PutEvents"];
-      Grant.addToPrincipal({ grantee: sender, actions, resourceArns: [eventBus.eventBusArn] });
+      grantSend(sender, eventBus);
       sender.addEnvironment("OUTBOX_EVENT_BUS", eventBus.eventBusArn);
       if (eventSource) sender.addEnvironment("OUTBOX_EVENT_SOURCE", eventSource);
     }

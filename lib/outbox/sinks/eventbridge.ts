@@ -1,6 +1,7 @@
 import { DescribeEventBusCommand, EventBridgeClient, PutEventsCommand } from "@aws-sdk/client-eventbridge";
 import { IdempotencyError } from "../../base/errors.ts";
 import { AWS_BATCH_LIMITS, callFailed, entryFailed } from "./aws.ts";
+import { DEFAULT_EVENT_SOURCE } from "./event-source.ts";
 import { type BatchSink, reasonOf } from "./sink.ts";
 
 export interface EventBridgeSinkOptions {
@@ -17,7 +18,7 @@ const DENIED = "AccessDeniedException";
 
 /** The event's type is the `detail-type`, and the whole CloudEvent is the `detail`. */
 export function eventBridgeSink(options: EventBridgeSinkOptions): BatchSink {
-  const { eventBusName, source = "outbox", client = new EventBridgeClient() } = options;
+  const { eventBusName, source = DEFAULT_EVENT_SOURCE, client = new EventBridgeClient() } = options;
   if (!eventBusName) throw new IdempotencyError("invalid_options", "`eventBridgeSink` needs an `eventBusName`.");
   let checkedAtMs = -Infinity;
 

@@ -1,0 +1,52 @@
+import { hash } from "node:crypto";
+import { attributesMd5, storedAttributes } from "./attributes.ts";
+import type { Accepted, Message, SendCommand } from "./command.ts";
+import { checkMembers, demand, isGroupId, isText, isTraceHeader, type Members, namedEntriesOf } from "./rules.ts";
+
+const JSON_1_0 = "application/x-amz-json-1.0";
+const SQS = { protocol: { request: JSON_1_0, reply: JSON_1_0 }, maxCallBytes: 1_048_576 };
+
+export const sendMessage: SendCommand = {
+  ...SQS,
+  messages: ({ QueueUrl, ...members }) => [message(QueueUrl, members)],
+  reply: ([only]) => JSON.stringify(receipt(only as Accepted)),
+};
+
+export const sendMessageBatch: SendCommand = {
+  ...SQS,
+  messages({ QueueUrl, Entries, ...others }) {
+    checkMembers(others, {});
+    return namedEntriesOf(Entries).map(({ entryId, members }) => ({ entryId, ...message(QueueUrl, members) }));
+  },
+  reply: (messages) => JSON.stringify({ Successful: messages.map(receipt) }),
+};
+
+function message(destination: unknown, members: Members): Message {
+  const { MessageBody: body, MessageAttributes, MessageSystemAttributes, ...others } = members;
+  demand(isText(destination), "it has no QueueUrl");
+  demand(!destination.endsWith(".fifo"), "the outbox would not keep a FIFO queue's order");
+  demand(isText(body), "the service may refuse its MessageBody");
+  checkMembers(others, {
+    DelaySeconds: (seconds) => Number.isInteger(seconds) && Number(seconds) >= 0 && Number(seconds) <= 900,
+    MessageGroupId: isGroupId,
+  });
+  const parameters = {
+    ...others,
+    MessageAttributes: storedAttributes(MessageAttributes, /^(String|Number|Binary)(\.[\w-]+)*$/),
+    MessageSystemAttributes: storedAttributes(MessageSystemAttributes, /^String$/),
+  };
+  for (const [name, { StringValue }] of Object.entries(parameters.MessageSystemAttributes ?? {})) {
+    demand(name === "AWSTraceHeader" && isTraceHeader(StringValue), "the service may refuse its system attributes");
+  }
+  return { action: "sqs:SendMessage", destination, body, parameters };
+}
+
+function receipt({ entryId, id, body, parameters }: Accepted): object {
+  return {
+    Id: entryId,
+    MessageId: id,
+    MD5OfMessageBody: hash("md5", body),
+    MD5OfMessageAttributes: attributesMd5(parameters.MessageAttributes),
+    MD5OfMessageSystemAttributes: attributesMd5(parameters.MessageSystemAttributes),
+  };
+}
