@@ -1,5 +1,6 @@
 export { IdempotencyDashboard, type IdempotencyDashboardProps } from "./dashboard.ts";
 export { IdempotencyStore } from "./idempotency-store.ts";
 export { Outbox, type OutboxProps } from "./outbox.ts";
+export { OutboxConsumer, type OutboxConsumerProps } from "./outbox-consumer.ts";
 export { OutboxTable } from "./outbox-table.ts";
 export type { KitTableProps } from "./tables.ts";

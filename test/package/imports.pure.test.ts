@@ -16,6 +16,7 @@ const MAY_IMPORT = {
   sources: ["base", "fingerprint", "engine/source.ts", "engine/outcome.ts", "engine/options.ts"],
   adapters: ["base", "engine", "sources"],
   "index.ts": ["base", "format", "engine", "sources", "adapters"],
+  capture: ["base", "fingerprint", "format"],
   outbox: ["base", "format", "store", "engine/options.ts"],
   cli: ["base", "format", "store", "outbox"],
   testing: ["base", "format"],
