@@ -6,7 +6,7 @@ import { findPayment, latest, type PayableOrder } from "./payment.ts";
 import { paymentOptions, providerStep } from "./provider-step.ts";
 import { failure, nameMissingSecret, refusal } from "./responses.ts";
 import { NoOptions, PaymentView } from "./schemas.ts";
-import { stripeProvider } from "./stripe.ts";
+import { stripeProvider } from "./stripe/provider.ts";
 import { beginCapture, settle } from "./transitions.ts";
 
 export const handler = middy<ApiEvent>()

@@ -3,10 +3,11 @@ import { idempotency } from "lambda-idempotency-kit";
 import { findOrder, orderNotFound } from "../orders/order.ts";
 import { json } from "../shared/http.ts";
 import { latest, type Payment } from "./payment.ts";
+import type { Outcome } from "./provider.ts";
 import { paymentOptions, providerStep } from "./provider-step.ts";
-import { failure, nameMissingSecret, refusal } from "./responses.ts";
+import { nameMissingSecret, notCharged, refusal } from "./responses.ts";
 import { NewPayment, PaymentView } from "./schemas.ts";
-import { stripeProvider } from "./stripe.ts";
+import { stripeProvider } from "./stripe/provider.ts";
 import { beginCharge, beginPayment, settle } from "./transitions.ts";
 
 export const handler = middy()
@@ -32,13 +33,17 @@ export const handler = middy()
       idempotency_key: once.key,
     };
 
+    // No provider takes a payment of nothing.
+    const open = async (key: string): Promise<Outcome> =>
+      total ? provider.open(pending, key) : { status: "succeeded" };
+
     // 1. Store the payment, and get the provider's id for it. No money moves, so to recover is to ask again.
     let outcome = await once.step(
       "open",
       providerStep(pending, {
         prepare: (tx) => beginPayment(tx, pending, order),
-        call: (key) => provider.open(pending, key),
-        find: (key) => provider.open(pending, key),
+        call: open,
+        find: open,
       }),
     );
 
@@ -58,6 +63,6 @@ export const handler = middy()
 
     // 3. Commit the outcome and its event with the response, unless a webhook or the reconciler already has.
     const payment = settle(once, await latest(pending), outcome);
-    if (payment.status === "failed") return failure("payment_declined", payment);
+    if (payment.status === "failed") return notCharged(payment);
     return json(201, PaymentView.parse(payment), { Location: `/payments/${payment.payment_id}` });
   });

@@ -4,7 +4,8 @@ import { logger } from "../shared/telemetry.ts";
 import { lookUpPayment } from "./payment.ts";
 import { findOutcome, recordOutcome } from "./record-outcome.ts";
 import { nameMissingSecret, refusal } from "./responses.ts";
-import { stripeNotice, stripeProvider } from "./stripe.ts";
+import { stripeNotice } from "./stripe/notice.ts";
+import { stripeProvider } from "./stripe/provider.ts";
 
 /** Asks the provider instead of believing the event, so that early, late, repeated and reordered ones are all alike. */
 export const handler = middy<ApiEvent>()

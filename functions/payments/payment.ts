@@ -6,7 +6,7 @@ import { environment } from "../shared/environment.ts";
 import type { NewPayment, PaymentView } from "./schemas.ts";
 
 /** An item of the payments table. */
-export interface Payment extends PaymentView, Pick<NewPayment, "payment_method" | "capture"> {
+export interface Payment extends PaymentView, Pick<NewPayment, "payment_method" | "customer" | "capture"> {
   tenant: string;
   /** How many events it has had. */
   version: number;

@@ -9,7 +9,7 @@ export interface Outcome {
 }
 
 /**
- * A refusal is an outcome. A call throws only when its outcome is not known.
+ * A refusal is an outcome. A call throws when its outcome is not known, or when the shop itself asked wrongly.
  *
  * The flow leans on one rule, which must hold even after the provider has forgotten `key`: what `open` made is charged,
  * captured and refunded at most once each, and never once it has `failed`.
@@ -28,6 +28,8 @@ export interface PaymentProvider {
   findCharge(payment: Payment): Promise<Outcome>;
   /** `succeeded` while there is no refund. */
   findRefund(payment: Payment): Promise<Outcome>;
+  /** Whether all of it was charged, and no refund of all of it is made or on its way. */
+  keepsPayment(payment: Payment): Promise<boolean>;
 }
 
 /** A verified webhook. It says only which payment to look up: what it tells of that payment may be out of date. */

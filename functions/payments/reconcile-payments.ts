@@ -5,7 +5,7 @@ import { logger, recordCount } from "../shared/telemetry.ts";
 import { latest, type Payment, paymentsTable, UNSETTLED_INDEX, UNSETTLED_SHARDS } from "./payment.ts";
 import type { Outcome } from "./provider.ts";
 import { findOutcome, recordOutcome } from "./record-outcome.ts";
-import { stripeProvider } from "./stripe.ts";
+import { stripeProvider } from "./stripe/provider.ts";
 
 /** Longer than a request can run. */
 const LOOK_AFTER_MS = 60_000;

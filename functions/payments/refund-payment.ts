@@ -1,21 +1,41 @@
 import middy from "@middy/core";
 import { idempotency } from "lambda-idempotency-kit";
-import { type ApiEvent, json } from "../shared/http.ts";
-import { findPayment, hasBeenPaid, latest } from "./payment.ts";
+import { type ApiEvent, json, tenantOf } from "../shared/http.ts";
+import { findPayment, hasBeenPaid, latest, lookUpPayment } from "./payment.ts";
 import { paymentOptions, providerStep } from "./provider-step.ts";
 import { failure, nameMissingSecret, refusal } from "./responses.ts";
 import { NoOptions, PaymentView } from "./schemas.ts";
-import { stripeProvider } from "./stripe.ts";
+import { mayRefund } from "./staff.ts";
+import { stripeProvider } from "./stripe/provider.ts";
 import { beginRefund, settle } from "./transitions.ts";
 
-export const handler = middy<ApiEvent>()
+type RefundEvent = ApiEvent & { payer?: string };
+
+/** Staff refund any tenant's payment. The key and the event are the payer's, so that the payer's webhook tells of it. */
+const onBehalfOfPayer: middy.MiddlewareObj<RefundEvent> = {
+  async before({ event }) {
+    if (!mayRefund(event)) return refusal("insufficient_scope");
+    event.payer = (await lookUpPayment(event.pathParameters?.id))?.tenant ?? tenantOf(event);
+  },
+};
+
+export const handler = middy<RefundEvent>()
   .use(nameMissingSecret)
-  .use(idempotency({ ...paymentOptions, operation: "payments.refund", schema: NoOptions, fingerprint: () => null }))
+  .use(onBehalfOfPayer)
+  .use(
+    idempotency({
+      ...paymentOptions,
+      operation: "payments.refund",
+      tenant: ({ payer }) => payer,
+      schema: NoOptions,
+      fingerprint: () => null,
+    }),
+  )
   .handler(async (event, { idempotency: once }) => {
     if (event.rawQueryString) return refusal("unexpected_query");
     const payment = await findPayment(once.tenant, event.pathParameters?.id);
     if (!payment) return refusal("payment_not_found");
-    if (!hasBeenPaid(payment)) return refusal("not_refundable");
+    if (!hasBeenPaid(payment) || !payment.amount) return refusal("not_refundable");
 
     const provider = await stripeProvider();
     const outcome = await once.step(

@@ -14,6 +14,22 @@ export function failure(code: PaymentProblemCode, { payment_id, failure_code }: 
   return refusal(code, { payment_id, failure_code });
 }
 
+const NOT_THE_CARD = [
+  "amount_too_small",
+  "amount_too_large",
+  "invalid_currency",
+  "unknown_customer",
+  "customer_required",
+];
+
+/** For a payment that has failed. Another card is no cure for an amount under the provider's minimum. */
+export function notCharged(payment: Payment): ApiResponse {
+  return failure(
+    NOT_THE_CARD.includes(`${payment.failure_code}`) ? "payment_not_accepted" : "payment_declined",
+    payment,
+  );
+}
+
 /** A new deployment has no secrets yet, and a bare 500 would not say so. */
 export const nameMissingSecret: middy.MiddlewareObj = {
   onError(request) {

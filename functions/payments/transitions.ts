@@ -82,6 +82,20 @@ export function beginRefund(tx: Transaction, payment: Payment, key: string): voi
   tx.update(awaitProvider(payment, key, "succeeded", "refunding"), { onConditionFailed });
 }
 
+/** Fails a transaction once a refund has begun. */
+export function requireUnrefunded(tx: Transaction, { payment_id }: Payment, onConditionFailed: unknown): void {
+  tx.check(
+    {
+      TableName: paymentsTable(),
+      Key: { payment_id },
+      ConditionExpression: "#status = :succeeded",
+      ExpressionAttributeNames: STATUS,
+      ExpressionAttributeValues: { ":succeeded": "succeeded" },
+    },
+    { onConditionFailed },
+  );
+}
+
 export function isNews(payment: Payment, outcome: Outcome): boolean {
   return SETTLES_TO[payment.status].includes(outcome.status as Status);
 }

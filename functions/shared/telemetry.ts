@@ -15,6 +15,6 @@ const metrics = new Metrics({ namespace, serviceName });
 /** The kit's `observe` and `tracer` options, for handlers, the publisher and the sweeper alike. */
 export const telemetry = { observe: powertoolsObserver({ logger, metrics }), tracer: openTelemetryTracer() };
 
-export function recordCount(name: "UnresolvedPayments", count: number): void {
+export function recordCount(name: "UnresolvedPayments" | "ProviderRejections", count: number): void {
   metrics.singleMetric().addMetric(name, MetricUnit.Count, count);
 }

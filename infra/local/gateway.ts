@@ -13,8 +13,8 @@ export interface ServedRoute extends Route {
 
 /** Lambda's limit for a request. */
 const MAX_BODY_BYTES = 6 * 1024 * 1024;
-/** `Bearer NAME` stands for a JWT whose subject is NAME. Nothing outside this folder knows of it. */
-const BEARER = /^Bearer +(\S{1,200})$/i;
+/** `Bearer NAME SCOPE` stands for a JWT whose subject is NAME, with any scopes. Nothing outside this folder knows of it. */
+const BEARER = /^Bearer +(\S{1,200})(?: +(.+))?$/i;
 
 /** Does what an API Gateway HTTP API does: routes, authorizes, adds CORS, and turns requests into events. */
 export function gateway(routes: ServedRoute[], print: Host["print"]): RequestListener {
@@ -44,7 +44,8 @@ async function answer(request: IncomingMessage, routes: ServedRoute[]): Promise<
   if (method === "OPTIONS") return { statusCode: 204 };
   const route = routes.find((candidate) => candidate.method === method && matches(candidate.path, path));
   if (!route) return message(404, "Not Found");
-  const user = route.isOpen ? null : BEARER.exec(request.headers.authorization ?? "")?.[1];
+  const [, name, scope] = BEARER.exec(request.headers.authorization ?? "") ?? [];
+  const user = route.isOpen ? null : name;
   if (user === undefined) return message(401, "Unauthorized. Send `Authorization: Bearer NAME`, with any name.");
   if (!body) return message(413, "Request Entity Too Large");
 
@@ -56,7 +57,14 @@ async function answer(request: IncomingMessage, routes: ServedRoute[]): Promise<
   let event: unknown;
   try {
     event = {
-      ...httpApiEvent({ method, path, route: route.path, user, body: body.length ? content : undefined }),
+      ...httpApiEvent({
+        method,
+        path,
+        route: route.path,
+        user,
+        scopes: scope?.split(" "),
+        body: body.length ? content : undefined,
+      }),
       headers,
     };
   } catch {

@@ -24,6 +24,7 @@ const shop = await startShop({
   ),
 );
 console.log(`DynamoDB Local is at ${shop.dynamoDb.endpoint}`);
+console.log("A customer sends `Authorization: Bearer alice`. A refund needs staff: `Bearer sam payments/refund`.");
 console.log(`The shop is ready at ${shop.url}`);
 
 // The listeners stay, because Ctrl-C arrives twice: from the terminal, and again from npm.

@@ -21,7 +21,7 @@ const SECURITY_SCHEMES = {
     type: "http",
     scheme: "bearer",
     bearerFormat: "JWT",
-    description: "Under `npm start`, any name will do: `Bearer alice`.",
+    description: "Under `npm start`, any name will do: `Bearer alice`. Scopes follow it: `Bearer sam payments/refund`.",
   },
   stripeSignature: { type: "apiKey", in: "header", name: "Stripe-Signature" },
 };

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { NewOrder, OrderCreated, OrderPage, OrderPageQuery, OrderView } from "../../functions/orders/schemas.ts";
 import { NewPayment, NoOptions, PaymentView } from "../../functions/payments/schemas.ts";
+import { REFUND_SCOPE } from "../../functions/payments/staff.ts";
 import { Problem, type SHOP_PROBLEMS } from "./problems.ts";
 
 export const SCHEMAS = {
@@ -11,7 +12,7 @@ export const SCHEMAS = {
   NewPayment,
   NoOptions,
   Payment: PaymentView,
-  StripeEvent: z.looseObject({ data: z.looseObject({ object: z.looseObject({}) }) }),
+  StripeEvent: z.looseObject({ type: z.string() }).describe("A snapshot event or a thin event."),
   Received: z.object({ received: z.literal(true) }),
   Problem,
   GatewayMessage: z.object({ message: z.string() }),
@@ -38,7 +39,11 @@ export const OPERATIONS: Record<string, OperationDescription> = {
     summary: "Create an order",
     description: "The key lives 24 hours. A retry may list the items in another order.",
     body: "NewOrder",
-    example: { customer_id: 42, items: [{ sku: "TEA-1", qty: 2, price: 75_000 }], shipping_address: "1 Main Street" },
+    example: {
+      customer_id: 42,
+      items: [{ sku: "TEA-1", qty: 2, price: 7_500_000 }],
+      shipping_address: "1 Main Street",
+    },
     successes: { 201: { description: "The order was made.", schema: "OrderCreated", hasLocation: true } },
   },
   GetOrder: {
@@ -61,7 +66,7 @@ export const OPERATIONS: Record<string, OperationDescription> = {
     body: "NewPayment",
     example: {
       order_id: "772622b3-c3cd-8695-9161-b06daea6ca1e",
-      amount: 150_000,
+      amount: 15_000_000,
       currency: "IDR",
       payment_method: "pm_card_visa",
     },
@@ -70,6 +75,7 @@ export const OPERATIONS: Record<string, OperationDescription> = {
       "order_not_found",
       "amount_mismatch",
       "payment_declined",
+      "payment_not_accepted",
       "order_already_paid",
       "payment_in_progress",
       "reference_already_used",
@@ -93,7 +99,7 @@ export const OPERATIONS: Record<string, OperationDescription> = {
   },
   RefundPayment: {
     summary: "Refund a payment",
-    description: `In full, and once. ${PAYMENT_KEYS}`,
+    description: `For staff, whose token has the scope \`${REFUND_SCOPE}\`. In full, and once. ${PAYMENT_KEYS}`,
     path: { id: "The payment's id." },
     body: "NoOptions",
     successes: {
@@ -101,6 +107,7 @@ export const OPERATIONS: Record<string, OperationDescription> = {
       202: { description: "The provider has taken the refund on. Read the payment for its end.", schema: "Payment" },
     },
     problems: [
+      "insufficient_scope",
       "payment_not_found",
       "unexpected_query",
       "not_refundable",
@@ -111,7 +118,7 @@ export const OPERATIONS: Record<string, OperationDescription> = {
   },
   GetPayment: {
     summary: "Read a payment",
-    description: "Another user's payment is not found.",
+    description: "Another user's payment is not found, except by staff who can refund it.",
     path: { id: "The payment's id." },
     successes: { 200: { description: "The payment as it is now.", schema: "Payment" } },
     problems: ["payment_not_found"],

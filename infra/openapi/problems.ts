@@ -19,8 +19,8 @@ export const Problem = z
       .describe("For Stripe's SDKs, when the `User-Agent` starts with `Stripe/`: `code` and `detail` again."),
     total: z.int().optional().describe("With `amount_mismatch`: the order's total."),
     currency: z.string().optional().describe("With `amount_mismatch`: the currency of that total."),
-    payment_id: z.uuid().optional().describe("With a 402: the payment."),
-    failure_code: z.string().optional().describe("With a 402: the provider's reason."),
+    payment_id: z.uuid().optional().describe("With a 402 or `payment_not_accepted`: the payment."),
+    failure_code: z.string().optional().describe("With `payment_id`: the reason."),
   })
   .describe("An RFC 9457 problem document.");
 
@@ -73,4 +73,5 @@ export const SHOP_PROBLEMS = {
   order_not_found: { status: 404, meaning: "There is no such order." },
   invalid_query: { status: 400, meaning: "`limit` is out of range, or `next` is not from the previous page." },
   ...PAYMENT_PROBLEMS,
+  insufficient_scope: { ...PAYMENT_PROBLEMS.insufficient_scope, next: "correct" },
 } satisfies Record<string, ProblemDescription>;

@@ -50,7 +50,12 @@ export const events: Domain = {
       timeoutSeconds: 30,
       isIdempotent: true,
       emits: true,
-      tables: { ORDERS_TABLE: ["GetItem", "UpdateItem"], SHIPMENTS_TABLE: ["PutItem"] },
+      tables: {
+        ORDERS_TABLE: ["GetItem", "UpdateItem"],
+        PAYMENTS_TABLE: ["GetItem", "ConditionCheckItem"],
+        SHIPMENTS_TABLE: ["PutItem"],
+      },
+      secrets: ["STRIPE_API_KEY_SECRET"],
     },
     {
       name: "DeliverWebhook",

@@ -45,7 +45,7 @@ export class DataStack extends Stack {
 
     const variables = new Set(shopFunctions.flatMap(({ secrets = [] }) => secrets));
     this.secrets = Object.fromEntries([...variables].map((variable) => [variable, this.#secret(name, variable)]));
-    this.tokens = issuer && audience ? { issuer, audience } : addUserPool(this);
+    this.tokens = issuer && audience ? { issuer, audience } : addUserPool(this, name);
   }
 
   #table({ name, partitionKey, indexes = [] }: TableDeclaration): Table {

@@ -1,5 +1,7 @@
 import { resolve } from "node:path";
 import { type App, CfnOutput, Stack } from "aws-cdk-lib";
+import { Alarm, TreatMissingData } from "aws-cdk-lib/aws-cloudwatch";
+import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
 import { PolicyStatement, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import { Topic } from "aws-cdk-lib/aws-sns";
 import { EmailSubscription } from "aws-cdk-lib/aws-sns-subscriptions";
@@ -27,11 +29,12 @@ export class ServiceStack extends Stack {
     });
     this.outbox = outbox;
 
+    const alarmTopic = this.#alarmTopic(settings.alarmEmail);
     const dashboard = new IdempotencyDashboard(this, "Dashboard", {
       namespace: "Shop",
       service: settings.name,
       hasOutbox: true,
-      alarmTopic: this.#alarmTopic(settings.alarmEmail),
+      alarmTopic,
       deadLetterQueues: {
         ...Object.fromEntries(data.queues.map(({ name, deadLetters }) => [name, deadLetters])),
         OutboxStream: outbox.failureQueue,
@@ -41,6 +44,13 @@ export class ServiceStack extends Stack {
       ],
     });
     dashboard.watch(outbox.publisher, outbox.sweeper);
+    new Alarm(this, "ProviderRejections", {
+      metric: dashboard.metric("ProviderRejections"),
+      threshold: 1,
+      evaluationPeriods: 1,
+      treatMissingData: TreatMissingData.NOT_BREACHING,
+      alarmDescription: "Stripe rejects the shop's own parameters or API key, and payments answer 503.",
+    }).addAlarmAction(new SnsAction(alarmTopic));
 
     const bundles = resolve(app.outdir, "bundles");
     bundleForLambda(Object.fromEntries(shopFunctions.map(({ name, entry }) => [name, `functions/${entry}`])), bundles);

@@ -1,5 +1,13 @@
 import { CfnOutput, RemovalPolicy, type Stack } from "aws-cdk-lib";
-import { AccountRecovery, Mfa, UserPool } from "aws-cdk-lib/aws-cognito";
+import {
+  AccountRecovery,
+  Mfa,
+  OAuthScope,
+  ResourceServerScope,
+  UserPool,
+  type UserPoolClient,
+} from "aws-cdk-lib/aws-cognito";
+import { REFUND_SCOPE } from "../../functions/payments/staff.ts";
 
 export interface Tokens {
   issuer: string;
@@ -7,7 +15,7 @@ export interface Tokens {
 }
 
 /** The default source of tokens. Nobody can sign up: an operator creates each user. */
-export function addUserPool(stack: Stack): Tokens {
+export function addUserPool(stack: Stack, name: string): Tokens {
   const pool = new UserPool(stack, "Users", {
     selfSignUpEnabled: false,
     signInCaseSensitive: false,
@@ -32,5 +40,25 @@ export function addUserPool(stack: Stack): Tokens {
   });
   new CfnOutput(stack, "UserPoolId", { value: pool.userPoolId });
   new CfnOutput(stack, "UserPoolClientId", { value: client.userPoolClientId });
-  return { issuer: pool.userPoolProviderUrl, audience: [client.userPoolClientId] };
+  const backOffice = addBackOffice(stack, pool, name);
+  return { issuer: pool.userPoolProviderUrl, audience: [client.userPoolClientId, backOffice.userPoolClientId] };
+}
+
+/** The one client whose tokens can refund. It signs in with a secret of its own, and no user signs in through it. */
+function addBackOffice(stack: Stack, pool: UserPool, name: string): UserPoolClient {
+  const [identifier = "", scopeName = ""] = REFUND_SCOPE.split("/");
+  const refund = new ResourceServerScope({ scopeName, scopeDescription: "Read and refund any payment." });
+  const payments = pool.addResourceServer("Payments", { identifier, scopes: [refund] });
+  const client = pool.addClient("BackOffice", {
+    generateSecret: true,
+    // With none named, Cognito would let users sign in.
+    authFlows: { userSrp: false },
+    oAuth: { flows: { clientCredentials: true }, scopes: [OAuthScope.resourceServer(payments, refund)] },
+  });
+  const domain = pool.addDomain("Domain", {
+    cognitoDomain: { domainPrefix: `${name.toLowerCase()}-${stack.account}` },
+  });
+  new CfnOutput(stack, "BackOfficeClientId", { value: client.userPoolClientId });
+  new CfnOutput(stack, "TokenUrl", { value: `${domain.baseUrl()}/oauth2/token` });
+  return client;
 }

@@ -12,6 +12,8 @@ export interface TestRequest {
   key?: string;
   /** The subject of the caller's JWT, or `null` for no authorizer. Default: `test-user`. */
   user?: string | null;
+  /** The scopes of that JWT. Default: none. */
+  scopes?: string[];
   headers?: Record<string, string>;
   /** Text is sent as it is, bytes as base64, anything else as JSON. The content type defaults to JSON. */
   body?: unknown;
@@ -37,7 +39,7 @@ export function httpApiEvent(request: TestRequest = {}): APIGatewayProxyEventV2W
       stage: "$default",
       timeEpoch: Date.now(),
       http: { method, path: url.pathname, protocol: "HTTP/1.1", sourceIp: "127.0.0.1", userAgent: "test" },
-      authorizer: claims && { jwt: { claims, scopes: [] } },
+      authorizer: claims && { jwt: { claims, scopes: request.scopes ?? [] } },
     },
     ...common,
   };
@@ -98,7 +100,7 @@ interface Parts {
   url: URL;
   route: string;
   headers: Record<string, string>;
-  claims: { iss: string; sub: string } | undefined;
+  claims: { iss: string; sub: string; scope?: string } | undefined;
   context: { accountId: string; apiId: string; requestId: string };
   pathParameters: Record<string, string> | undefined;
   body: string | undefined;
@@ -111,6 +113,7 @@ function partsOf({
   route,
   key,
   user = "test-user",
+  scopes,
   headers = {},
   body,
 }: TestRequest): Parts {
@@ -133,7 +136,7 @@ function partsOf({
       ...(key !== undefined && { "Idempotency-Key": key }),
       ...headers,
     },
-    claims: user === null ? undefined : { iss: ISSUER, sub: user },
+    claims: user === null ? undefined : { iss: ISSUER, sub: user, ...(scopes && { scope: scopes.join(" ") }) },
     context: { accountId: ACCOUNT, apiId: "test", requestId: randomUUID() },
     pathParameters: parameters.length ? Object.fromEntries(parameters) : undefined,
     body: typeof text === "string" ? text : JSON.stringify(text),

@@ -206,7 +206,10 @@ function* events({ writes, delivered }, { outbox, Orders, Payments, Seats, Shipm
   for (const { order_id, status } of Orders) {
     if (about("order.created", order_id) !== 1) yield [`Order ${order_id} does not have one event.`];
     const shipments = count(Shipments, (shipment) => shipment.order_id === order_id);
-    if (shipments !== Number(status === "paid")) yield [`Order ${order_id} is ${status}, with ${shipments} shipments.`];
+    // A refund stops the shipment if it comes first.
+    const mayBeStopped = Payments.some((one) => one.order_id === order_id && one.status.startsWith("refund"));
+    if (shipments !== Number(status === "paid") && !(mayBeStopped && !shipments))
+      yield [`Order ${order_id} is ${status}, with ${shipments} shipments.`];
   }
   for (const { payment_id, version } of Payments) {
     if (about("payment.", payment_id) !== version || about("payment.succeeded", payment_id) > 1)

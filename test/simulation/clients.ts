@@ -23,7 +23,8 @@ async function send(
   const { route } = OPERATIONS[functionName];
   const path = route.replace("{id}", id);
   const request = { scope: `${tenant} ${path} ${key}`, tenant, key, payload };
-  const event = () => httpApiEvent({ route, path, key, user: tenant, body: body?.(), headers: headers?.() });
+  const scopes = functionName === "RefundPayment" ? ["payments/refund"] : undefined;
+  const event = () => httpApiEvent({ route, path, key, user: tenant, scopes, body: body?.(), headers: headers?.() });
   const invocation = { functionName, event, request, containers };
   const retry = () => round.retry(request.scope, invocation);
   if (!mayWalkAway || !round.random.chance(0.25)) return retry();

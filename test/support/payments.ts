@@ -6,7 +6,8 @@ import { gate } from "./faults.ts";
 import { passTime, scan } from "./kit.ts";
 
 export const MINUTE = 60_000;
-export const TOTAL = 150_000;
+export const TOTAL = 15_000_000;
+export const STAFF = "sam payments/refund";
 export const DECLINED = "pm_card_visa_chargeDeclined";
 export const UNKNOWN = [503, "outcome_unknown"];
 
@@ -26,11 +27,11 @@ export function shopClient(url) {
   const client = {
     get: (path, options?) => send("GET", path, options),
     post: (path, options?) => send("POST", path, options),
-    async newOrder(user?, currency?) {
+    async newOrder(user?, currency?, price = TOTAL) {
       const body = {
         customer_id: 1,
         currency,
-        items: [{ sku: "A", qty: 1, price: TOTAL }],
+        items: [{ sku: "A", qty: 1, price }],
         shipping_address: "Jl. Melati 10",
       };
       return (await client.post("/orders", { user, body })).body.order_id;
@@ -41,7 +42,8 @@ export function shopClient(url) {
       return client.post("/payments", { key, user, body });
     },
     capture: (orderId, options?) => client.post(`/orders/${orderId}/capture`, { key: "capture", ...options }),
-    refund: (paymentId, options?) => client.post(`/payments/${paymentId}/refund`, { key: "refund", ...options }),
+    refund: (paymentId, options?) =>
+      client.post(`/payments/${paymentId}/refund`, { key: "refund", user: STAFF, ...options }),
   };
   return client;
 }
@@ -74,7 +76,7 @@ export async function setUpPayments() {
     Object.assign(sandbox, { chooseFault, keyLifeMs, lateMs });
     const payments = await allPayments();
     const charged = sandbox.ledger.filter(({ type, payment_id }) => type === "charge" && payment_id);
-    const paid = payments.filter(({ status }) => /^(succeeded|refund)/.test(status));
+    const paid = payments.filter(({ status, amount }) => amount && /^(succeeded|refund)/.test(status));
     expect(charged.map(({ payment_id, intent }) => `${payment_id} ${intent}`).sort()).toEqual(
       paid.map(({ payment_id, provider_reference }) => `${payment_id} ${provider_reference}`).sort(),
     );

@@ -1,10 +1,13 @@
 // What a Stripe account does with intents and refunds, after the API reference. Names are those on the wire.
+import { callerIdentity } from "lambda-idempotency-kit";
+import { httpApiEvent } from "lambda-idempotency-kit/testing";
 
 export interface Intent {
   id: string;
   object: "payment_intent";
   created: number;
   amount: number;
+  amount_received: number;
   currency: string;
   status:
     | "requires_payment_method"
@@ -58,10 +61,10 @@ export class ApiError extends Error {
   readonly status: number;
   readonly body: object;
 
-  constructor(status: number, type: string, code: string | undefined, message: string) {
+  constructor(status: number, type: string, code: string | undefined, message: string, param?: string) {
     super(message);
     this.status = status;
-    this.body = { error: { type, code, message } };
+    this.body = { error: { type, code, message, param } };
   }
 }
 
@@ -78,6 +81,9 @@ const CARDS = new Map([
   ["pm_card_authenticationRequired", "authentication_required"],
 ]);
 
+/** About US$0.50, in minor units: IDR has two decimals. Stripe converts at the day's rate; any other currency needs 50 here. */
+const LEAST_AMOUNTS: Record<string, number> = { gbp: 30, idr: 800_000, inr: 4500, krw: 700, vnd: 13_000 };
+
 const UNCHARGED: Intent["status"][] = ["requires_payment_method", "requires_confirmation", "requires_action"];
 const AUTHORIZATION_SECONDS = 7 * 86_400;
 
@@ -86,32 +92,55 @@ export class Account {
 
   constructor(books: Books) {
     this.#books = books;
+    // Books that were saved without it.
+    for (const intent of Object.values(books.intents))
+      intent.amount_received ??= intent.status === "succeeded" ? intent.amount : 0;
   }
 
   intent(id: string): Intent {
     const intent = Object.hasOwn(this.#books.intents, id) && this.#books.intents[id];
-    if (!intent) throw new ApiError(404, "invalid_request_error", "resource_missing", `There is no intent ${id}.`);
+    if (!intent) throw missing(id);
     if (intent.status === "requires_capture" && nowSeconds() > intent.created + AUTHORIZATION_SECONDS) {
       this.cancel(intent, "automatic");
     }
     return intent;
   }
 
+  /** A charge, a refund or a customer. `cus_sandbox_NAME` is the customer of whoever sends `Bearer NAME`. */
+  find(id: string): object {
+    if (id.startsWith("ch_")) return chargeOf(this.intent(id.replace("ch", "pi")));
+    const [, name] = /^cus_sandbox_(\w+)$/.exec(id) ?? [];
+    if (name) return { id, object: "customer", metadata: { tenant: callerIdentity(httpApiEvent({ user: name })) } };
+    const refund = this.#books.refunds.find((made) => made.id === id);
+    if (!refund) throw missing(id);
+    return refund;
+  }
+
   create(form: URLSearchParams): Intent {
     const [amount, currency, card] = [Number(form.get("amount")), form.get("currency"), form.get("payment_method")];
-    if (!Number.isInteger(amount) || amount < 1) throw invalid("parameter_invalid_integer", "The amount is not valid.");
-    if (amount >= (currency === "idr" ? 1e12 : 1e8)) throw invalid("amount_too_large", "The amount is too large.");
+    if (!Number.isInteger(amount) || amount < 1)
+      throw invalid("parameter_invalid_integer", "The amount is not valid.", "amount");
+    if (amount >= (currency === "idr" ? 1e12 : 1e8))
+      throw invalid("amount_too_large", "The amount is too large.", "amount");
     if (!currency || !Intl.supportedValuesOf("currency").includes(currency.toUpperCase())) {
-      throw invalid(undefined, "The currency is not valid.");
+      throw invalid(undefined, "The currency is not valid.", "currency");
+    }
+    if (amount < (LEAST_AMOUNTS[currency] ?? 50))
+      throw invalid("amount_too_small", "The amount is under US$0.50.", "amount");
+    const holder = card?.startsWith("pm_sandbox_saved_") && card.replace("pm_sandbox_saved_", "cus_sandbox_");
+    if (holder && form.get("customer") !== holder) {
+      const code = form.has("customer") ? undefined : "parameter_missing";
+      throw invalid(code, "The payment method belongs to a customer, who must be given.", "payment_method");
     }
     if (card && !CARDS.has(card) && !card.startsWith("pm_sandbox_")) {
-      throw invalid("resource_missing", `There is no payment method ${card}.`);
+      throw invalid("resource_missing", `There is no payment method ${card}.`, "payment_method");
     }
     const intent: Intent = {
       id: nextId("pi", Object.keys(this.#books.intents)),
       object: "payment_intent",
       created: nowSeconds(),
       amount,
+      amount_received: 0,
       currency,
       status: card ? "requires_confirmation" : "requires_payment_method",
       capture_method: form.get("capture_method") ?? "automatic",
@@ -150,9 +179,9 @@ export class Account {
     return intent;
   }
 
-  capture(intent: Intent): Intent {
+  capture(intent: Intent, amount: number = intent.amount): Intent {
     expectStatus(intent, ["requires_capture"]);
-    return this.#charge(intent);
+    return this.#charge(intent, amount);
   }
 
   cancel(intent: Intent, reason: string | null): Intent {
@@ -186,9 +215,7 @@ export class Account {
     this.#books.refunds.push(refund);
     this.#enter("refund", { ...intent, amount });
     this.#announce("refund.created", refund);
-    // A charge has a copy of its intent's metadata, which a refund has not.
-    const charge = { id: intent.id.replace("pi", "ch"), payment_intent: intent.id, metadata: intent.metadata };
-    this.#announce("charge.refunded", { ...charge, object: "charge" });
+    this.#announce("charge.refunded", chargeOf(intent));
     return refund;
   }
 
@@ -204,9 +231,10 @@ export class Account {
     this.#announce(status === "failed" ? "refund.failed" : "refund.updated", refund);
   }
 
-  #charge(intent: Intent): Intent {
+  #charge(intent: Intent, amount = intent.amount): Intent {
     intent.status = "succeeded";
-    this.#enter("charge", intent);
+    intent.amount_received = amount;
+    this.#enter("charge", { ...intent, amount });
     this.#announce("payment_intent.succeeded", intent);
     return intent;
   }
@@ -222,8 +250,17 @@ export class Account {
   }
 }
 
-function invalid(code: string | undefined, message: string): ApiError {
-  return new ApiError(400, "invalid_request_error", code, message);
+/** A charge has a copy of its intent's metadata, which a refund has not. */
+function chargeOf({ id, metadata }: Intent): WebhookEvent["data"]["object"] {
+  return { id: id.replace("pi", "ch"), object: "charge", payment_intent: id, metadata };
+}
+
+function missing(id: string): ApiError {
+  return new ApiError(404, "invalid_request_error", "resource_missing", `There is no ${id}.`);
+}
+
+export function invalid(code: string | undefined, message: string, param?: string): ApiError {
+  return new ApiError(400, "invalid_request_error", code, message, param);
 }
 
 function expectStatus({ status }: Intent, allowed: Intent["status"][]): void {

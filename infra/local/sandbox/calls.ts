@@ -1,4 +1,4 @@
-import { ApiError } from "./account.ts";
+import { ApiError, invalid } from "./account.ts";
 
 const ROUTES = [
   ["create", /^POST \/v1\/payment_intents$/],
@@ -9,13 +9,24 @@ const ROUTES = [
   ["cancel", /^POST \/v1\/payment_intents\/(\w+)\/cancel$/],
   ["refund", /^POST \/v1\/refunds$/],
   ["list-refunds", /^GET \/v1\/refunds$/],
+  ["find", /^GET \/v1\/(?:charges|customers|refunds)\/(\w+)$/],
 ] as const;
+
+/** Stripe refuses a parameter that it does not know. The sandbox knows fewer, and ignores none. */
+const PARAMETERS: Partial<Record<Call["operation"], RegExp>> = {
+  create:
+    /^(amount|currency|payment_method|customer|allowed_payment_method_types|capture_method|confirm|error_on_requires_action|metadata)$/,
+  confirm: /^(payment_method|error_on_requires_action)$/,
+  capture: /^amount_to_capture$/,
+  cancel: /^cancellation_reason$/,
+  refund: /^(payment_intent|amount|metadata)$/,
+};
 
 /** One request to the API. */
 export interface Call {
   operation: (typeof ROUTES)[number][0];
   isWrite: boolean;
-  /** Empty for `create` and `search`. */
+  /** Empty for `create` and `search`. For `find`, the id that is looked up. */
   intent: string;
   key: string | null;
   form: URLSearchParams;
@@ -51,7 +62,10 @@ export async function callOf(request: Request): Promise<Call> {
   for (const [operation, route] of ROUTES) {
     const match = route.exec(`${request.method} ${pathname}`);
     const intent = match?.[1] ?? form.get("payment_intent") ?? "";
-    if (match) return { operation, isWrite, intent, key: request.headers.get("idempotency-key"), form };
+    if (!match) continue;
+    const unknown = [...form.keys()].find((name) => PARAMETERS[operation]?.test(name.replace(/\[.*/, "")) === false);
+    if (unknown) throw invalid("parameter_unknown", `Received unknown parameter: ${unknown}`, unknown);
+    return { operation, isWrite, intent, key: request.headers.get("idempotency-key"), form };
   }
   throw new ApiError(404, "invalid_request_error", undefined, `The sandbox has no ${request.method} ${pathname}.`);
 }

@@ -114,7 +114,9 @@ export class Sandbox {
       throw new ApiError(429, "invalid_request_error", "lock_timeout", "Another request is using this object.");
     }
     const reply = this.#perform(call, fault);
-    if (slot && this.keyLifeMs) replies[slot] = { ...reply, request, atMs: Date.now() };
+    // A request whose parameters were refused never began, so its key stays unused.
+    if (slot && this.keyLifeMs && !JSON.parse(reply.body).error?.param)
+      replies[slot] = { ...reply, request, atMs: Date.now() };
     return responseOf(reply);
   }
 
@@ -137,6 +139,7 @@ export class Sandbox {
   #resultOf({ operation, intent: id, form }: Call, isDeclined: boolean): object {
     const { account } = this;
     if (operation === "search") return { object: "search_result", has_more: false, data: this.#search(form) };
+    if (operation === "find") return account.find(id);
     const intent = operation === "create" ? account.create(form) : account.intent(id);
     switch (operation) {
       case "create":
@@ -146,7 +149,7 @@ export class Sandbox {
       case "confirm":
         return account.confirm(intent, form, isDeclined);
       case "capture":
-        return account.capture(intent);
+        return account.capture(intent, Number(form.get("amount_to_capture") ?? intent.amount));
       case "cancel":
         return account.cancel(intent, form.get("cancellation_reason"));
       case "refund":

@@ -82,7 +82,12 @@ describe("a crash at any step leaves", { timeout: 600_000 }, () => {
       "RefundPayment",
       async (key) => {
         const { payment_id } = await paid(key);
-        return httpApiEvent({ route: "/payments/{id}/refund", path: `/payments/${payment_id}/refund`, key });
+        return httpApiEvent({
+          route: "/payments/{id}/refund",
+          path: `/payments/${payment_id}/refund`,
+          key,
+          scopes: ["payments/refund"],
+        });
       },
       leaves("refunded", ["charge", "refund"], ["refunded", "succeeded"]),
     ));

@@ -85,9 +85,24 @@ describe("the templates", () => {
 
   test("accept the tokens of the pool and client that the outputs name", () => {
     expect(shop.all("ApiGatewayV2::Authorizer").map(({ JwtConfiguration }) => JwtConfiguration)).toEqual([
-      { Issuer: `${shop.outputs.UserPoolId}.ProviderURL`, Audience: [shop.outputs.UserPoolClientId] },
+      {
+        Issuer: `${shop.outputs.UserPoolId}.ProviderURL`,
+        Audience: [shop.outputs.UserPoolClientId, shop.outputs.BackOfficeClientId],
+      },
     ]);
     expect(shop.outputs.ApiUrl).toBe(`${shop.all("ApiGatewayV2::Api")[0].ref}.ApiEndpoint`);
+  });
+
+  test("give the scope of refunds to one client, through which no user signs in", () => {
+    const [{ Identifier, Scopes, ref }] = shop.all("Cognito::UserPoolResourceServer");
+    expect(`${Identifier}/${Scopes[0].ScopeName}`).toBe("payments/refund");
+    expect(shop.find(shop.outputs.UserPoolClientId).AllowedOAuthScopes).toBeUndefined();
+    expect(shop.find(shop.outputs.BackOfficeClientId)).toMatchObject({
+      AllowedOAuthFlows: ["client_credentials"],
+      AllowedOAuthScopes: [`${ref}/refund`],
+      ExplicitAuthFlows: ["ALLOW_REFRESH_TOKEN_AUTH"],
+      GenerateSecret: true,
+    });
   });
 
   test("throttle, log access, and let a browser send a key and read a replay", () => {
@@ -131,7 +146,7 @@ describe("the bundles, before the provider's secrets are set", () => {
     expect(retry.headers.get("Idempotent-Replayed")).toBe("true");
     expect((await shop.post("/orders", { ...ORDER, customer_id: 7 }, "first")).status).toBe(409);
     expect((await shop.post("/orders", {})).status).toBe(422);
-    expect((await shop.get(`/orders/${first.body.order_id}`)).body.total).toBe(150_000);
+    expect((await shop.get(`/orders/${first.body.order_id}`)).body.total).toBe(15_000_000);
     expect((await shop.get("/orders")).body.orders).toHaveLength(1);
   });
 
@@ -163,7 +178,9 @@ describe("the bundles", () => {
   test("authorize, capture and refund a payment", async () => {
     const { order_id, body: payment } = await shop.pay({ capture: false });
     expect((await shop.post(`/orders/${order_id}/capture`)).body.status).toBe("succeeded");
-    expect((await shop.post(`/payments/${payment.payment_id}/refund`)).status).toBe(200);
+    const refund = (Authorization) => shop.post(`/payments/${payment.payment_id}/refund`, {}, "r", { Authorization });
+    expect((await refund("Bearer alice")).status).toBe(403);
+    expect((await refund("Bearer sam payments/refund")).status).toBe(200);
     expect(await statusOf(payment)).toBe("refunded");
   });
 
@@ -196,7 +213,7 @@ describe("the bundles", () => {
     expect((await itemsOf("Outbox")).find((event) => event.pk === pk).status).toBe("sent");
   });
 
-  test("carry every event from the stream to a signed webhook, and ship each paid order", async () => {
+  test("carry every event from the stream to a signed webhook, and ship the paid order but not the refunded one", async () => {
     const [{ tenant }] = await itemsOf("Payments");
     const verifier = new Webhook(signingSecret(shop.secrets.get("Shop/webhook-master"), tenant, 1));
     const delivered = [];
@@ -220,7 +237,7 @@ describe("the bundles", () => {
     const events = await itemsOf("Outbox");
     expect(delivered.sort()).toEqual(events.map(({ pk }) => pk).sort());
     expect(events.filter(({ status }) => status !== "sent")).toEqual([]);
-    expect(await itemsOf("Shipments")).toHaveLength(2);
+    expect(await itemsOf("Shipments")).toHaveLength(1);
   });
 
   test("keep each item of an order within one write unit, as the cost in docs/deploy.md assumes", async () => {

@@ -31,9 +31,10 @@ const exampleOf = (name) => routes[name].operation.requestBody.content["applicat
 async function call(name, expected, { id, query = "", key = randomUUID(), json, body, headers, url } = {}) {
   const { path, method, operation, seen } = routes[name];
   const sent = body ?? JSON.stringify(json);
+  const Authorization = name === "RefundPayment" ? "Bearer sam payments/refund" : "Bearer ann";
   const response = await fetch(url ?? shop.url + path.replace("{id}", id) + query, {
     method,
-    headers: { Authorization: "Bearer ann", "Content-Type": "application/json", "Idempotency-Key": key, ...headers },
+    headers: { Authorization, "Content-Type": "application/json", "Idempotency-Key": key, ...headers },
     body: sent,
   });
   const answer = await response.json();
@@ -96,6 +97,7 @@ async function paymentAnswers() {
   const json = await newPayment({ reference: "INV-1" });
   await twice("CreatePayment", "404 order_not_found", { json: { ...json, order_id: randomUUID() } });
   await twice("CreatePayment", "422 amount_mismatch", { json: { ...json, amount: 1 } });
+  await twice("CreatePayment", "422 payment_not_accepted", { json: { ...json, currency: "QQQ" } });
   const declined = { ...json, payment_method: "pm_card_visa_chargeDeclined" };
   const failed = await twice("CreatePayment", "402 payment_declined", { json: declined });
   await call("GetPayment", "200", { id: failed.payment_id });
@@ -131,6 +133,7 @@ async function refundAnswers() {
   await twice("RefundPayment", "404 payment_not_found", { id: randomUUID() });
   await twice("RefundPayment", "409 not_refundable", { id: (await pay({ capture: false })).payment_id });
   const { payment_id: id } = await pay();
+  await call("RefundPayment", "403 insufficient_scope", { id, headers: { Authorization: "Bearer ann" } });
   await twice("RefundPayment", "422 unexpected_query", { id, query: "?amount=1" });
   await twice("RefundPayment", "200", { id });
   await twice("RefundPayment", "409 already_refunded", { id });

@@ -9,7 +9,8 @@ import { App } from "aws-cdk-lib";
 import { Template } from "aws-cdk-lib/assertions";
 import { idempotent } from "lambda-idempotency-kit";
 import { outboxSweeper } from "lambda-idempotency-kit/outbox";
-import { afterAll, expect, test } from "vitest";
+import { afterAll, expect, test, vi } from "vitest";
+import { invalid } from "../../../infra/local/sandbox/account.ts";
 import { DataStack } from "../../../infra/stacks/data-stack.ts";
 import { ServiceStack } from "../../../infra/stacks/service-stack.ts";
 import { settingsOf } from "../../../infra/stacks/settings.ts";
@@ -57,15 +58,16 @@ async function call(path, body, headers) {
   return response.json();
 }
 
-test("one trace runs from the API through the transaction, the outbox, a consumer and the queue to the webhook", async () => {
-  const [traceId, callerId] = ["d".repeat(32), "e".repeat(16)];
+async function pay(headers = {}, payment_method = "pm_card_visa") {
   const items = [{ sku: "A", qty: 1, price: 500 }];
   const { order_id } = await call("/orders", { customer_id: 1, items, shipping_address: "1 Road" });
-  await call(
-    "/payments",
-    { order_id, amount: 500, currency: "USD", payment_method: "pm_card_visa" },
-    { traceparent: `00-${traceId}-${callerId}-01`, tracestate: "vendor=1" },
-  );
+  await call("/payments", { order_id, amount: 500, currency: "USD", payment_method }, headers);
+  return order_id;
+}
+
+test("one trace runs from the API through the transaction, the outbox, a consumer and the queue to the webhook", async () => {
+  const [traceId, callerId] = ["d".repeat(32), "e".repeat(16)];
+  await pay({ traceparent: `00-${traceId}-${callerId}-01`, tracestate: "vendor=1" });
 
   const spanWith = (id) => exporter.getFinishedSpans().find((span) => span.spanContext().spanId === id);
   const pathTo = (id) => (id === callerId ? [] : [...pathTo(spanWith(id).parentSpanContext.spanId), spanWith(id).name]);
@@ -91,6 +93,13 @@ test("one trace runs from the API through the transaction, the outbox, a consume
   await eventually(() => expect(headersOf("order.created").traceparent).not.toContain(traceId));
 });
 
+async function payWithRejectedParameter() {
+  vi.spyOn(shop.payments.sandbox.account, "create").mockImplementationOnce(() => {
+    throw invalid("parameter_unknown", "Unknown.", "capture_method");
+  });
+  await pay();
+}
+
 test("every function of the stack is traced, and reports under the dashboard's names", () => {
   for (const { TracingConfig, Environment } of functions) {
     expect(TracingConfig).toEqual({ Mode: "Active" });
@@ -102,6 +111,7 @@ test("every metric that the stack's dashboard and alarms name is one that the co
   const kit = await setUpKit();
   const { metrics } = await printedDuring(async () => {
     await shop.invoke("ReconcilePayments", {});
+    await payWithRejectedParameter();
     await post(idempotent(kit.createOrder, kit.options), { key: "emits" });
     const sweep = (sink) => outboxSweeper({ ...kit.options, ...telemetry, sink, minAgeSeconds: 0, maxFailures: 2 })();
     await sweep(() => Promise.reject(new Error("fails")));
@@ -112,6 +122,8 @@ test("every metric that the stack's dashboard and alarms name is one that the co
   });
   const emitted = metrics.map(({ namespace, name, dimensions }) => ({ namespace, name, dimensions }));
   const named = metricsNamedIn(template).filter(({ namespace }) => namespace !== "AWS/SQS");
-  expect(named.map(({ name }) => name)).toEqual(expect.arrayContaining(["UnresolvedPayments", "OutboxLag"]));
+  expect(named.map(({ name }) => name)).toEqual(
+    expect.arrayContaining(["UnresolvedPayments", "ProviderRejections", "OutboxLag"]),
+  );
   for (const metric of named) expect(emitted).toContainEqual(metric);
 });

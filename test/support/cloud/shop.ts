@@ -8,7 +8,7 @@ import { deploy } from "./deploy.ts";
 
 export const ORDER = {
   customer_id: 42,
-  items: [{ sku: "SKU-1", qty: 2, price: 75_000 }],
+  items: [{ sku: "SKU-1", qty: 2, price: 7_500_000 }],
   shipping_address: "Jl. Sudirman 1, Jakarta",
 };
 
@@ -30,8 +30,12 @@ export async function deployShop(outdir) {
     return { status: response.status, headers: response.headers, body: await response.json() };
   }
   const headers = { Authorization: "Bearer alice", "Content-Type": "application/json" };
-  const post = (path, body = {}, key = randomUUID()) =>
-    send(path, { method: "POST", headers: { ...headers, "Idempotency-Key": key }, body: JSON.stringify(body) });
+  const post = (path, body = {}, key = randomUUID(), more = {}) =>
+    send(path, {
+      method: "POST",
+      headers: { ...headers, "Idempotency-Key": key, ...more },
+      body: JSON.stringify(body),
+    });
 
   return {
     ...cloud,
@@ -44,7 +48,7 @@ export async function deployShop(outdir) {
     /** Pays a new order. */
     async pay(more = {}, key = undefined) {
       const order_id = more.order_id ?? (await post("/orders", ORDER)).body.order_id;
-      const payment = { order_id, amount: 150_000, currency: "IDR", payment_method: "pm_card_visa", ...more };
+      const payment = { order_id, amount: 15_000_000, currency: "IDR", payment_method: "pm_card_visa", ...more };
       return { order_id, ...(await post("/payments", payment, key)) };
     },
     stop: () => Promise.all([api.stop(), stripe.stop(), cloud.stop()]),

@@ -70,7 +70,6 @@ describe("paying", () => {
     [{ payment_method: DECLINED }, "card_declined"],
     [{ payment_method: "pm_card_authenticationRequired" }, "authentication_required"],
     [{ payment_method: "pm_unheard_of" }, "resource_missing"],
-    [{ currency: "QQQ" }, "refused"],
   ])("%j is a stored 402 that frees the order and the reference", async (changes, failure_code) => {
     const send = (options) => pay(order, { reference: order, ...options });
     expect(await stored((options) => send({ ...options, ...changes }))).toEqual([402, "payment_declined"]);
@@ -137,6 +136,8 @@ describe("paying", () => {
     { reference: " " },
     { reference: "a\ud800" },
     { captur: false },
+    { payment_method: undefined },
+    { customer: "alice" },
   ])("%j is refused, and the key can still be used", async (changes) => {
     expect(verdict(await pay(order, changes))).toEqual([422, "invalid_payload"]);
     expect(await stateOf(order)).toEqual(UNTOUCHED);
@@ -170,9 +171,8 @@ describe("paying", () => {
       expect([await pay(orderId, { user }), await capture(orderId, { user })].map(verdict)).toEqual(
         Array(2).fill([404, "order_not_found"]),
       );
-      expect([await refund(paymentId, { user }), await get(`/payments/${paymentId}`, { user })].map(verdict)).toEqual(
-        Array(2).fill([404, "payment_not_found"]),
-      );
+      expect(verdict(await get(`/payments/${paymentId}`, { user }))).toEqual([404, "payment_not_found"]);
+      expect(verdict(await refund(paymentId, { user }))).toEqual([403, "insufficient_scope"]);
     }
   });
 
@@ -325,7 +325,10 @@ describe("refunding", () => {
     const { payment_id } = await paid();
     expect(verdict(await refund(payment_id, { body: { amount: 1 } }))).toEqual([422, "invalid_payload"]);
     for (const path of [`/payments/${payment_id}/refund`, `/orders/${order}/capture`]) {
-      expect(verdict(await payments.post(`${path}?amount=1`))).toEqual([422, "unexpected_query"]);
+      expect(verdict(await payments.post(`${path}?amount=1`, { user: "alice payments/refund" }))).toEqual([
+        422,
+        "unexpected_query",
+      ]);
     }
     expect(await stateOf(order)).toEqual(PAID);
   });

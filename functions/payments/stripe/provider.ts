@@ -1,10 +1,8 @@
-import Stripe from "stripe";
-import { readSecret } from "../shared/secrets.ts";
-import { logger } from "../shared/telemetry.ts";
-import type { Payment } from "./payment.ts";
-import type { Notice, Outcome, PaymentProvider } from "./provider.ts";
-
-const REQUEST_TIMEOUT_MS = 6000;
+import type Stripe from "stripe";
+import type { Payment } from "../payment.ts";
+import type { Outcome, PaymentProvider } from "../provider.ts";
+import { stripeClient } from "./client.ts";
+import { nothingIfMissing, refusalCode, rethrow } from "./errors.ts";
 
 const STATUSES: Record<string, Outcome["status"]> = {
   requires_confirmation: "open",
@@ -17,10 +15,10 @@ const STATUSES: Record<string, Outcome["status"]> = {
 };
 
 export async function stripeProvider(): Promise<PaymentProvider> {
-  const { paymentIntents, refunds } = await stripeClient();
+  const { customers, paymentIntents, refunds } = await stripeClient();
 
   async function findCharge(payment: Payment): Promise<Outcome> {
-    return outcomeOf(await paymentIntents.retrieve(intentOf(payment)));
+    return outcomeOf(await paymentIntents.retrieve(intentOf(payment)).catch(rethrow));
   }
 
   /** A refusal may only mean that an earlier call did the work, so the intent has the last word. */
@@ -46,7 +44,10 @@ export async function stripeProvider(): Promise<PaymentProvider> {
   }
 
   async function findRefund(payment: Payment): Promise<Outcome> {
-    const all = await refunds.list({ payment_intent: intentOf(payment) }).autoPagingToArray({ limit: 1000 });
+    const all = await refunds
+      .list({ payment_intent: intentOf(payment) })
+      .autoPagingToArray({ limit: 1000 })
+      .catch(rethrow);
     const isCoveredBy = (statuses: string[]): boolean =>
       all.reduce((sum, { status, amount }) => sum + (statuses.includes(`${status}`) ? amount : 0), 0) >= payment.amount;
     if (isCoveredBy(["succeeded"])) return { status: "refunded" };
@@ -59,16 +60,34 @@ export async function stripeProvider(): Promise<PaymentProvider> {
     return failed ? { status: "refund_failed", failure_code: failed.failure_reason } : { status: "succeeded" };
   }
 
+  /** The ids of a customer and a card are no secret: whoever learns them must not be able to spend with them. */
+  async function isPayers(customer: string, tenant: string): Promise<boolean> {
+    const found = await customers.retrieve(customer).catch(nothingIfMissing);
+    return found !== undefined && !found.deleted && found.metadata.tenant === tenant;
+  }
+
   return {
     findCharge,
     findRefund,
     cancel,
 
-    open({ payment_id, order_id, amount, currency, payment_method, capture }, idempotencyKey) {
+    async keepsPayment(payment) {
+      const [intent, refund] = await Promise.all([
+        paymentIntents.retrieve(intentOf(payment)).catch(rethrow),
+        findRefund(payment),
+      ]);
+      // The dashboard can capture a part of an authorisation.
+      return intent.amount_received >= payment.amount && refund.status === "succeeded";
+    },
+
+    async open({ payment_id, order_id, tenant, amount, currency, payment_method, customer, capture }, idempotencyKey) {
+      if (customer && !(await isPayers(customer, tenant)))
+        return { status: "failed", failure_code: "unknown_customer" };
       const intent: Stripe.PaymentIntentCreateParams = {
         amount,
         currency: currency.toLowerCase(),
         payment_method,
+        customer,
         allowed_payment_method_types: ["card"],
         capture_method: capture ? "automatic" : "manual",
         metadata: { payment_id, order_id },
@@ -103,43 +122,6 @@ export async function stripeProvider(): Promise<PaymentProvider> {
   };
 }
 
-/** `undefined` unless Stripe signed these very bytes within the last five minutes. */
-export async function stripeNotice(body: Buffer, signature = ""): Promise<Notice | undefined> {
-  const secret = await readSecret("STRIPE_WEBHOOK_SECRET");
-  let event: Stripe.Event;
-  try {
-    event = Stripe.webhooks.constructEvent(body, signature, secret);
-  } catch (error) {
-    if (error instanceof Stripe.errors.StripeSignatureVerificationError) return undefined;
-    throw error;
-  }
-  // An intent, or one of its charges or refunds.
-  const about = event.data.object as { id?: string; payment_intent?: string; metadata?: Stripe.Metadata };
-  const payment_id = about.metadata?.payment_id ?? (about.payment_intent && (await paymentIdOf(about.payment_intent)));
-  return { payment_id, provider_reference: about.payment_intent ?? about.id };
-}
-
-/** A refund made in the dashboard carries none of our metadata. Its intent does. */
-async function paymentIdOf(intentId: string): Promise<string | undefined> {
-  const { paymentIntents } = await stripeClient();
-  const intent = await paymentIntents.retrieve(intentId).catch(refusalCode);
-  return typeof intent === "string" ? undefined : intent.metadata.payment_id;
-}
-
-async function stripeClient(): Promise<Stripe> {
-  const { hostname, port, protocol } = new URL(process.env.STRIPE_API_URL || "https://api.stripe.com");
-  return new Stripe(await readSecret("STRIPE_API_KEY_SECRET"), {
-    host: hostname,
-    port: port || 443,
-    protocol: protocol === "http:" ? "http" : "https",
-    // Unlike the default client, this one times the whole request and never sends one again by itself.
-    httpClient: Stripe.createFetchHttpClient(),
-    timeout: REQUEST_TIMEOUT_MS,
-    maxNetworkRetries: 0,
-    telemetry: false,
-  });
-}
-
 function intentOf({ payment_id, provider_reference }: Payment): string {
   if (!provider_reference) throw new Error(`Payment ${payment_id} has not been opened at Stripe.`);
   return provider_reference;
@@ -150,13 +132,4 @@ function outcomeOf({ id, status, last_payment_error: error, cancellation_reason 
   if (outcome.status !== "failed") return outcome;
   // Not `decline_code`, which would tell a thief that the card is reported stolen.
   return { ...outcome, failure_code: error?.code ?? (cancellation_reason === "abandoned" ? "abandoned" : "canceled") };
-}
-
-/** Throws any error that is not a definite no: a timeout, a 5xx, a rate limit, a bad API key. */
-function refusalCode(error: unknown): string {
-  const { StripeCardError, StripeInvalidRequestError } = Stripe.errors;
-  if (!(error instanceof StripeCardError || error instanceof StripeInvalidRequestError)) throw error;
-  // The message can quote the request. The id finds it in Stripe's own log.
-  logger.info("Stripe refused a call", { code: error.code, param: error.param, stripe_request_id: error.requestId });
-  return error.code ?? "refused";
 }
