@@ -1,5 +1,8 @@
-import { Table } from "aws-cdk-lib/aws-dynamodb";
+import { AttributeType, ProjectionType, Table } from "aws-cdk-lib/aws-dynamodb";
+import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
 import { Construct } from "constructs";
+import { OPEN_INDEX, OPEN_INDEX_ATTRIBUTES } from "../format/resume.ts";
+import { type ResumeProps, Resumption } from "./resumption.ts";
 import { type ConfigurableFunction, expiringTable, grantOnTable, type KitTableProps } from "./tables.ts";
 
 /** The table of keys: on demand, with TTL and point-in-time recovery. Any number of functions can share one. */
@@ -9,6 +12,13 @@ export class IdempotencyStore extends Construct {
   constructor(scope: Construct, id: string, props: KitTableProps = {}) {
     super(scope, id);
     this.table = new Table(this, "Table", expiringTable(props));
+    this.table.addGlobalSecondaryIndex({
+      indexName: OPEN_INDEX,
+      partitionKey: { name: "openShard", type: AttributeType.STRING },
+      sortKey: { name: "createdAtMs", type: AttributeType.NUMBER },
+      projectionType: ProjectionType.INCLUDE,
+      nonKeyAttributes: [...OPEN_INDEX_ATTRIBUTES],
+    });
   }
 
   /** Lets a function reserve, commit and replay keys, and sets its `IDEMPOTENCY_TABLE`. */
@@ -16,5 +26,26 @@ export class IdempotencyStore extends Construct {
     // A transaction has no permission of its own: each of its items counts as a put or an update.
     grantOnTable(fn, this.table, ["GetItem", "PutItem", "UpdateItem"]);
     fn.addEnvironment("IDEMPOTENCY_TABLE", this.table.tableName);
+  }
+
+  /**
+   * Runs a `resumer` every minute, grants it the store, and alarms when a key stays open. Grant it whatever its
+   * handlers use, too.
+   *
+   * @example
+   * ```ts
+   * import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
+   * import type { ITopic } from "aws-cdk-lib/aws-sns";
+   * import type { IdempotencyStore } from "lambda-idempotency-kit/cdk";
+   *
+   * declare const store: IdempotencyStore, resumeTopUps: LambdaFunction, alarmTopic: ITopic;
+   * store.resume(resumeTopUps, { alarmTopic });
+   * ```
+   */
+  resume(fn: LambdaFunction, props: ResumeProps = {}): Resumption {
+    this.grant(fn);
+    grantOnTable(fn, this.table, ["Query"], OPEN_INDEX);
+    // In the function's stack, so that the store's own never depends on it.
+    return new Resumption(fn, props);
   }
 }

@@ -3,4 +3,5 @@ export { IdempotencyStore } from "./idempotency-store.ts";
 export { Outbox, type OutboxProps } from "./outbox.ts";
 export { OutboxConsumer, type OutboxConsumerProps } from "./outbox-consumer.ts";
 export { OutboxTable } from "./outbox-table.ts";
+export type { ResumeProps } from "./resumption.ts";
 export type { KitTableProps } from "./tables.ts";

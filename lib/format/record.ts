@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { sha256 } from "../base/hash.ts";
 import type { Scope } from "../base/key.ts";
+import type { TraceContext } from "../base/trace.ts";
 
 /** Raised when the meaning of a stored attribute, hash or derived id changes. */
 export const RECORD_FORMAT = 1;
@@ -30,7 +31,7 @@ export interface HistoryEntry {
   note?: string;
 }
 
-/** An item of the idempotency table. It never holds the request's body. */
+/** An item of the idempotency table. It holds a request's body only in `request`. */
 export interface KeyRecord extends Scope {
   pk: string;
   format: number;
@@ -60,6 +61,21 @@ export interface KeyRecord extends Scope {
   ids?: string[];
   /** The ids of the outbox events that have committed. */
   events?: string[];
+  /** What a resumer needs of a `resumable` request, as deflated JSON. Kept from the first step until completion. */
+  request?: Uint8Array;
+  /** Of the attempt that stored `request`. */
+  trace?: TraceContext;
+  /** The partition key of the index of open keys. */
+  openShard?: string;
+  resumeTries?: number;
+  /** No resumer tries again before this. */
+  resumeAtMs?: number;
+  /** Why resumers no longer try, and only alarm. */
+  resumeStopped?: string;
+  /** When an operator last gave the request back to the resumers. Its age then counts from here. */
+  resumeFromMs?: number;
+  /** A resumer completed the key, having found that none of its calls was made. */
+  abandoned?: true;
 }
 
 /** A JSON array keeps tenant `a:b` with key `c` apart from tenant `a` with key `b:c`. */

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Context } from "aws-lambda";
 import { checkNumber } from "../../base/checks.ts";
+import { OpenKeys } from "./open-keys.ts";
 import { type Call, connectionReset, describeCall, describeReply, type Reply } from "./outside-calls.ts";
 import { describeEnding, isFinalAnswer, retryDelayMs } from "./retrying-client.ts";
 import { type Actor, World } from "./world.ts";
@@ -15,6 +16,8 @@ export interface CrashTest<Event, Result> {
   timeoutMs?: number;
   /** When the client stops retrying. Default: on any answer but 5xx, 408, 425, 429, 409 with `Retry-After`, or failed records. */
   isFinal?: (response: Result) => boolean;
+  /** What `resumer` returned. Adds the fault "the client never returns", after which it must finish the request. Default: none. */
+  resumer?: (event: unknown, context: Context) => unknown;
 }
 
 export interface CrashRun<Event, Result> {
@@ -24,6 +27,8 @@ export interface CrashRun<Event, Result> {
   response: Result;
   /** Every final answer: that one, a woken attempt's, and the answer to one more duplicate. */
   responses: Result[];
+  /** The resumer found that no call was made, and closed the key. `response` is then the 410; off HTTP there is none. */
+  abandoned: boolean;
 }
 
 export interface CrashReport {
@@ -31,16 +36,23 @@ export interface CrashReport {
   calls: string[];
   /** How many runs had a fault. Each passed the check. */
   runs: number;
+  /** Without a `resumer`: the faults after which a step has begun, and only the client's retry finishes the request. */
+  unfinished?: string[];
 }
 
 const FAULTS = ["dies before", "dies after", "loses the reply to", "freezes after"] as const;
 const MOST_TRIES = 30;
 const IDLE_SPEED_UP = 10;
+/** The waits before them start at a minute and double, which comes to more than a day. */
+const MOST_RESUMER_RUNS = 11;
+const LONGEST_LAMBDA_MS = 900_000;
 
 interface Plan {
   fault: (typeof FAULTS)[number];
   /** Counts the first attempt's calls from 1. */
   call: number;
+  /** The client does not retry until the resumer has finished the request. */
+  neverReturns?: boolean;
 }
 
 /** Fails each outside call of a handler in each way, retries as a client would, and rejects with a timeline if `check` throws. */
@@ -59,18 +71,33 @@ export async function crashAtEveryStep<Event, Result>(test: CrashTest<Event, Res
     throw new Error("The handler made no HTTP call, so there is nothing to fail. Are its clients mocked?");
   }
   let runs = 0;
+  const unfinished: string[] = [];
   for (let call = 1; call <= calls.length; call++) {
     for (const fault of FAULTS) {
-      if ((await new Trial(test, { fault, call }).run()).length >= call) runs++;
+      const trial = new Trial(test, { fault, call });
+      if ((await trial.run()).length >= call) runs++;
+      if (!trial.neededRetry) continue;
+      if (test.resumer) {
+        await new Trial(test, { fault, call, neverReturns: true }).run();
+        runs++;
+      } else unfinished.push(trial.fault);
     }
   }
-  return { calls, runs };
+  if (!unfinished.length) return { calls, runs };
+  console.warn(
+    `If its client never returns, the request stays unfinished when it:\n- ${unfinished.join("\n- ")}\n` +
+      "Make the handler `resumable`, and pass `resumer` to crashAtEveryStep.",
+  );
+  return { calls, runs, unfinished };
 }
 
 /** One key, from its first attempt to the check. */
 class Trial<Event, Result> {
   /** The first attempt ended on finding its key completed. */
   wasReplayed = false;
+  /** The first attempt began a step, and left its key open. */
+  neededRetry = false;
+  readonly #openKeys = new OpenKeys();
   readonly #test: CrashTest<Event, Result>;
   readonly #plan: Plan | undefined;
   readonly #world = new World(0, IDLE_SPEED_UP);
@@ -86,6 +113,12 @@ class Trial<Event, Result> {
     this.#plan = plan;
   }
 
+  /** Such as `dies after call 3, POST /v1/charges`. */
+  get fault(): string {
+    const { fault, call = 0, neverReturns } = this.#plan ?? {};
+    return `${fault} call ${call}, ${this.#firstCalls[call - 1]}${neverReturns ? ", and the client never returns" : ""}`;
+  }
+
   /** Gives the first attempt's calls. */
   async run(): Promise<string[]> {
     const key = randomUUID();
@@ -94,12 +127,11 @@ class Trial<Event, Result> {
     this.#world.nowMs = this.#startMs;
     try {
       await this.#world.run(() => this.#play(event));
-      await this.#test.check({ key, event, response: this.#responses[0] as Result, responses: this.#responses });
+      const responses = this.#responses;
+      const abandoned = this.#openKeys.wasAbandoned;
+      await this.#test.check({ key, event, response: responses[0] as Result, responses, abandoned });
     } catch (cause) {
-      const plan = this.#plan;
-      const when = plan
-        ? `when it ${plan.fault} call ${plan.call}, ${this.#firstCalls[plan.call - 1]}`
-        : "without any fault";
+      const when = this.#plan ? `when it ${this.fault}` : "without any fault";
       const reason = cause instanceof Error ? cause.message : cause;
       throw new Error(`The handler fails ${when}.\n\n${this.#timeline.join("\n")}\n\n${reason}`, { cause });
     }
@@ -112,6 +144,8 @@ class Trial<Event, Result> {
     });
     const first = this.#attempt(event);
     const frozen = await Promise.race([froze, first.then(() => undefined)]);
+    this.neededRetry = this.#openKeys.count > 0;
+    if (this.#plan?.neverReturns) await this.#resume();
     await this.#retry(event, frozen ? Promise.resolve(this.#timeoutMs) : first);
     if (frozen) {
       this.#note(1, "wakes up");
@@ -125,6 +159,27 @@ class Trial<Event, Result> {
 
   get #timeoutMs(): number {
     return this.#test.timeoutMs ?? 30_000;
+  }
+
+  async #resume(): Promise<void> {
+    for (let runs = 0; this.#openKeys.count; runs++) {
+      if (runs >= MOST_RESUMER_RUNS) {
+        throw new Error("The resumer did not finish the request within a day. Was it given this handler?");
+      }
+      await this.#world.sleep(60_000 * 2 ** runs);
+      const ending = await this.#world.invoke((context) => this.#test.resumer?.({}, context), {
+        timeoutMs: Math.min(4 * this.#timeoutMs, LONGEST_LAMBDA_MS),
+        route: async (call) => {
+          const [name, reply] = [describeCall(call), await call.send()];
+          this.#openKeys.see(call, reply, "resumer");
+          // Each run asks every shard of the index.
+          if (!name.startsWith("Query ")) this.#note("resumer", `${name} -> ${describeReply(reply)}`);
+          return reply;
+        },
+      }).ended;
+      if (ending.kind === "threw") throw ending.error;
+      this.#note("resumer", ending.kind === "returned" ? `returns ${JSON.stringify(ending.value)}` : ending.kind);
+    }
   }
 
   async #retry(event: Event, attempt: Promise<number | undefined>): Promise<void> {
@@ -144,7 +199,10 @@ class Trial<Event, Result> {
       route: (call, actor) => this.#route(attempt, call, actor),
     }).ended;
     if (ending.kind !== "died") this.#note(attempt, describeEnding(ending));
-    if (ending.kind !== "returned" || !isFinal(ending.value as Result)) return retryDelayMs(ending, attempt);
+    if (ending.kind !== "returned" || !isFinal(ending.value as Result)) {
+      // Off HTTP an abandoned request is thrown, or reported as failed, however often it comes.
+      return this.#openKeys.wasAbandoned ? undefined : retryDelayMs(ending, attempt);
+    }
     this.#responses.push(ending.value as Result);
     return undefined;
   }
@@ -161,6 +219,7 @@ class Trial<Event, Result> {
       throw error;
     });
     this.#note(attempt, `${name} -> ${describeReply(reply)}`);
+    this.#openKeys.see(call, reply, "client");
     if (attempt === 1) this.wasReplayed = showsCompletedKey(reply);
     if (fault === "dies after") {
       this.#note(attempt, "DIES");
@@ -178,9 +237,9 @@ class Trial<Event, Result> {
     return reply;
   }
 
-  #note(attempt: number, what: string): void {
+  #note(who: number | "resumer", what: string): void {
     const seconds = ((this.#world.nowMs - this.#startMs) / 1000).toFixed(1);
-    this.#timeline.push(`${seconds.padStart(7)} s  attempt ${attempt}  ${what}`);
+    this.#timeline.push(`${seconds.padStart(7)} s  ${who === "resumer" ? "resumer  " : `attempt ${who}`}  ${what}`);
   }
 }
 
