@@ -1,0 +1,88 @@
+import type { Condition } from "./condition.ts";
+import { type Path, startsWith, valueAt } from "./paths.ts";
+import { MOST_EXPRESSION_BYTES, MOST_OPERATORS } from "./reader.ts";
+import { doubt } from "./unsure.ts";
+import type { Change } from "./update-grammar.ts";
+import type { WireInput, WireItem } from "./values.ts";
+
+/**
+ * A guard is a list of paths that must be at the commit as they were at the read: equal, or still missing.
+ * A key attribute among them stands for the item's existence.
+ */
+export type Guard = Path[];
+
+/**
+ * For a handler that saw the whole item. A condition cannot say "and no other attribute", so one that another writer
+ * adds to an existing item goes unnoticed.
+ */
+export function guardOfItem(current: WireItem | undefined, key: WireItem): Guard {
+  const attributes = pathsOf(current ?? {}).filter(([name]) => !Object.hasOwn(key, name));
+  return attributes.length ? attributes : pathsOf(key).slice(0, 1);
+}
+
+/** For a handler that saw these paths of the updated item, or all of it: what their values were made from. */
+export function guardOfUpdated(
+  shown: Path[] | "all",
+  { current, key, changes }: { current: WireItem | undefined; key: WireItem; changes: Change[] },
+): Guard {
+  if (shown === "all" && !current) return guardOfItem(current, key);
+  const paths = shown === "all" ? [...pathsOf(current ?? {}), ...changes.map(({ path }): Path => [path[0]])] : shown;
+  return paths
+    .filter(([name]) => !Object.hasOwn(key, name))
+    .map(upToList)
+    .flatMap((path) => {
+      const replacement = changes.find((change) => startsWith(path, change.path));
+      if (replacement) return replacement.reads;
+      return [path, ...changes.filter((change) => startsWith(change.path, path)).flatMap(({ reads }) => reads)];
+    });
+}
+
+const pathsOf = (item: WireItem): Path[] => Object.keys(item).map((name) => [name]);
+
+/** A removal shifts a list's members, so any one of them depends on the whole list. */
+function upToList(path: Path): Path {
+  const index = path.findIndex((step) => typeof step === "number");
+  return index < 0 ? path : (path.slice(0, index) as Path);
+}
+
+/** The write, with the guard added to its own condition. */
+export function guarded(
+  write: WireInput,
+  own: Condition | undefined,
+  guard: Guard,
+  current: WireItem | undefined,
+): WireInput {
+  if (!guard.length) return write;
+  const names = { ...(write.ExpressionAttributeNames as WireInput) };
+  const values = { ...(write.ExpressionAttributeValues as WireInput) };
+  const paths = new Map(guard.map((path) => [JSON.stringify(path), path]));
+  const operators = (own ? own.operators + 1 : 0) + 2 * paths.size - 1;
+  if (operators > MOST_OPERATORS) tooWide();
+
+  const tests = [...paths.values()].map((path) => {
+    const steps = path.map((step) => (typeof step === "number" ? `[${step}]` : `.${define(names, "#", step)}`));
+    const written = steps.join("").slice(1);
+    const value = valueAt(current, path);
+    return value ? `${written}=${define(values, ":", value)}` : `attribute_not_exists(${written})`;
+  });
+  const ConditionExpression = [...(own ? [own.enclosed] : []), ...tests].join(" AND ");
+  if (ConditionExpression.length > MOST_EXPRESSION_BYTES) tooWide();
+  return {
+    ...write,
+    ConditionExpression,
+    ExpressionAttributeNames: names,
+    ...(Object.keys(values).length && { ExpressionAttributeValues: values }),
+  };
+}
+
+/** Adds a definition under a placeholder that the handler has not taken. */
+function define(definitions: WireInput, sign: "#" | ":", meaning: unknown): string {
+  let number = Object.keys(definitions).length;
+  while (`${sign}g${number}` in definitions) number++;
+  definitions[`${sign}g${number}`] = meaning;
+  return `${sign}g${number}`;
+}
+
+function tooWide(): never {
+  return doubt("one condition cannot guard all the attributes that were returned: ask for fewer, as with UPDATED_NEW");
+}
