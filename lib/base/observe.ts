@@ -70,4 +70,10 @@ const TROUBLE: ObservationType[] = ["store_error", "conflict_after_step", "step_
 /** These are answered rather than thrown, so without a log line nobody would learn their cause. */
 export function logTrouble(observation: Observation): void {
   if (TROUBLE.includes(observation.type)) console.warn(JSON.stringify({ idempotency: observation }));
+  // `dashboard.watch` sets this template, or its alarms would see nothing. The names are those of `powertoolsObserver`.
+  const line = process.env.IDEMPOTENCY_METRIC;
+  if (!line) return;
+  const type = observation.transition === "failed->processing" ? "retry" : observation.type;
+  const name = `_${type}`.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
+  process.stdout.write(`${line.replace("<t>", `${Date.now()}`).replaceAll("<n>", name)}\n`);
 }

@@ -1,4 +1,4 @@
-import { Stack } from "aws-cdk-lib";
+import { Annotations, Stack } from "aws-cdk-lib";
 import {
   Alarm,
   AlarmWidget,
@@ -25,6 +25,7 @@ import {
   type RequestAlarm,
   requestAlarms,
 } from "./dashboard-alarms.ts";
+import { type FunctionAlarm, functionAlarms, laterOf, metricLine } from "./dashboard-functions.ts";
 
 export interface IdempotencyDashboardProps {
   /** The namespace of the functions' `Metrics`. Default: `Idempotency`. */
@@ -40,43 +41,59 @@ export interface IdempotencyDashboardProps {
   /** Told when an alarm fires and when it clears. Default: nobody is. */
   alarmTopic?: ITopic;
   /** Percentages for the shares, milliseconds for `OutboxAge`, counts for the rest. */
-  thresholds?: Partial<Record<RequestAlarm | OutboxAlarm, number>>;
+  thresholds?: Partial<Record<RequestAlarm | OutboxAlarm | FunctionAlarm, number>>;
 }
 
 const WIDGET = { width: 8, height: 6 };
+/** Marks a function with the line that it reports under. */
+const WATCHED = "lambda-idempotency-kit:watched";
 
 /** A CloudWatch dashboard and alarms on the metrics of `powertoolsObserver`. */
 export class IdempotencyDashboard extends Construct {
   readonly dashboard: Dashboard;
-  /** By name; a queue's is `DeadLetters` and its name, a backlog's is its metric's. */
+  /** By name; a queue's is `DeadLetters` and its name, a backlog's is its metric's, a function's is `Errors` or `Throttles` and its path. */
   readonly alarms: Record<string, Alarm> = {};
   readonly #namespace: string;
   readonly #service: string;
+  readonly #props: IdempotencyDashboardProps;
+  readonly #watched = new Set<LambdaFunction>();
+  readonly #functionGraphs: Record<string, GraphWidget> = {};
 
   constructor(scope: Construct, id: string, props: IdempotencyDashboardProps = {}) {
     super(scope, id);
     this.#namespace = props.namespace ?? "Idempotency";
     this.#service = props.service ?? Stack.of(this).stackName;
+    this.#props = props;
 
-    const thresholds: Record<string, number | undefined> = props.thresholds ?? {};
     const widgets = this.#graphs(props.hasOutbox);
     for (const [name, rule] of Object.entries(this.#rules(props))) {
-      const alarm = new Alarm(this, name, { ...rule, threshold: thresholds[name] ?? rule.threshold });
-      if (props.alarmTopic) {
-        alarm.addAlarmAction(new SnsAction(props.alarmTopic));
-        alarm.addOkAction(new SnsAction(props.alarmTopic));
-      }
-      this.alarms[name] = alarm;
-      widgets.push(new AlarmWidget({ ...WIDGET, title: name, alarm }));
+      this.alarms[name] = this.#alarm(this, name, name, rule);
+      widgets.push(new AlarmWidget({ ...WIDGET, title: name, alarm: this.alarms[name] }));
+    }
+    for (const name of Object.keys(props.thresholds ?? {})) {
+      if (name in this.alarms || name === "Errors" || name === "Throttles") continue;
+      this.#warn(`thresholds.${name} names no alarm, and does nothing. Check its spelling, and \`hasOutbox\`.`);
     }
     this.dashboard = new Dashboard(this, "Dashboard", { widgets: [[new Row(...widgets)]] });
   }
 
-  /** Sets the variables from which Powertools takes the namespace and the service that this dashboard reads. */
+  /**
+   * Alarms on each function's errors and throttles, and has it report under the names that this dashboard reads:
+   * through `powertoolsObserver`, or by itself where a handler has no `observe`.
+   */
   watch(...functions: LambdaFunction[]): void {
+    const line = metricLine(this.#namespace, this.#service);
     for (const fn of functions) {
+      if (this.#watched.has(fn)) continue;
+      this.#watched.add(fn);
+      if (fn.node.metadata.some(({ type, data }) => type === WATCHED && data !== line)) {
+        this.#warn(`${fn.node.path} now reports only to this dashboard. Give both the same namespace and service.`);
+      }
+      fn.node.addMetadata(WATCHED, line);
       fn.addEnvironment("POWERTOOLS_METRICS_NAMESPACE", this.#namespace);
       fn.addEnvironment("POWERTOOLS_SERVICE_NAME", this.#service);
+      fn.addEnvironment("IDEMPOTENCY_METRIC", line);
+      this.#alarmOn(fn);
     }
   }
 
@@ -93,6 +110,40 @@ export class IdempotencyDashboard extends Construct {
     });
   }
 
+  #alarm(scope: Construct, id: string, kind: string, rule: AlarmRule): Alarm {
+    const { alarmTopic, thresholds = {} } = this.#props;
+    const threshold = (thresholds as Record<string, number | undefined>)[kind] ?? rule.threshold;
+    const alarm = new Alarm(scope, id, { ...rule, threshold });
+    if (alarmTopic) {
+      alarm.addAlarmAction(new SnsAction(alarmTopic));
+      alarm.addOkAction(new SnsAction(alarmTopic));
+    }
+    return alarm;
+  }
+
+  #alarmOn(fn: LambdaFunction): void {
+    const scope = laterOf(this, fn);
+    const label = fn.node.path.replace(`${Stack.of(this).node.path}/`, "");
+    for (const [kind, rule] of Object.entries(functionAlarms(fn))) {
+      const name = `${kind}${label}`;
+      this.alarms[name] = this.#alarm(scope, scope === this ? name : `${kind}${this.node.path}`, kind, rule);
+      if (scope === this) this.#functionGraph(kind).addLeftMetric((rule.metric as Metric).with({ label }));
+    }
+  }
+
+  /** Made with its first metric, since CloudWatch refuses a graph with none. */
+  #functionGraph(title: string): GraphWidget {
+    if (!this.#functionGraphs[title]) {
+      this.#functionGraphs[title] = new GraphWidget({ ...WIDGET, width: 24, title });
+      this.dashboard.addWidgets(this.#functionGraphs[title]);
+    }
+    return this.#functionGraphs[title];
+  }
+
+  #warn(message: string): void {
+    Annotations.of(this).addWarningV2("lambda-idempotency-kit:dashboard", message);
+  }
+
   #rules({ hasOutbox, deadLetterQueues = {}, backlogs = [] }: IdempotencyDashboardProps): Record<string, AlarmRule> {
     const metric = this.metric.bind(this);
     const rules: Record<string, AlarmRule> = { ...requestAlarms(metric), ...(hasOutbox && outboxAlarms(metric)) };
@@ -106,6 +157,7 @@ export class IdempotencyDashboard extends Construct {
       };
     }
     for (const { metricName, description, threshold = 1 } of backlogs) {
+      if (metricName in rules) this.#warn(`The backlog ${metricName} replaces another alarm of that name. Rename it.`);
       rules[metricName] = {
         ...REPORTED_ON_SCHEDULE,
         // The minimum, so that only a backlog which never drains counts.

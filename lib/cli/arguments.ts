@@ -1,26 +1,39 @@
 import { parseArgs } from "node:util";
-import { CommandError } from "./exit.ts";
+import { misuse } from "./exit.ts";
 
 export const HELP = `Usage: idempotency-kit <command> [options]
 
-  inspect TERM            The timeline of a key, a resource's id or an event's id
+  inspect TERM            The timeline of a key, a step's key, or the id of a resource, an event or a charge
+  inspect --tenant TEXT   A tenant's requests: the unfinished ones, then the newest
   inspect ID ID           Why were these two made? Answers an incident's five questions
-  stuck                   Dead leases, held keys, open steps and parked events
-  resolve TERM ACTION     Settles a held key or an open step, after showing the plan
-  redrive [EVENT_ID...]   Sends every parked event again, or only those named
+  stuck                   Unfinished requests, and events that are parked or late, each with what to do
+  resolve TERM ACTION     Settles a held key or a step, after showing the plan
+  redrive [EVENT_ID...]   Sends every parked event again, or only those named or selected
 
-Finding a record (inspect, resolve). A TERM alone scans the whole table.
-  --tenant TEXT           With --operation and a key, reads one item, and scans only if there is none
+Finding records (inspect, stuck, resolve). A TERM alone scans the whole table.
+  --tenant TEXT           With --operation and a key, reads one item, and scans only if there is none.
+                          inspect and stuck also take the subject alone: alice, for jwt|issuer|alice
   --operation TEXT
   --resource TEXT         The request's path parameters, if its route has any
   --record=ID             In place of TERM: the id that inspect and stuck print
 
 Actions (resolve)
   --release               The work was not done: the next retry runs the handler
-  --complete JSON         The work was done: retries get this result of the handler
+  --resume                The resumer gave up, and the cause is mended: it tries again
+  --hold                  Keeps retries and the resumer out, while you repair the request by hand
+  --complete JSON         All of the work is done: retries get this result, and the handler never runs
   --ttl-seconds N         How long --complete keeps it. Default: a day, or what the key has left if that is more
   --step NAME --done JSON The step's call was made, with this result
   --step NAME --not-done  The call was never made: the next retry makes it
+  --step NAME --rename NEW  A release has renamed this step: the handler's NEW is the same call
+
+Selecting events (redrive)
+  --type TEXT             Can be repeated
+  --sent                  Events that were sent, in place of parked ones
+
+Narrowing a list
+  --since TIME, --until TIME  (inspect, redrive) When it was made: 90m, 3h, 2d, 2026-12-25 or 2026-12-25T17:00Z
+  --limit N               (inspect, stuck) How many to show. Default: 20 for inspect, 1000 of each kind for stuck
 
 Everywhere
   --table NAME            Default: $IDEMPOTENCY_TABLE
@@ -47,26 +60,43 @@ const EVERYWHERE = {
   json: flag,
   help: { ...flag, short: "h" },
 };
-const FINDING = { tenant: text, operation: text, resource: text, record: text };
-const ACTIONS = { release: flag, complete: text, "ttl-seconds": text, step: text, done: text, "not-done": flag };
-const ALL = { ...EVERYWHERE, ...FINDING, ...ACTIONS };
+const SCOPE = { tenant: text, operation: text, resource: text };
+const TIME = { since: text, until: text };
+const ACTIONS = { release: flag, resume: flag, hold: flag, complete: text, "ttl-seconds": text };
+const STEP_ACTIONS = { step: text, done: text, "not-done": flag, rename: text };
 
 /** An option that a command would ignore is refused: `redrive --tenant a` must not resend everyone's events. */
-const OPTIONS_OF = { inspect: FINDING, stuck: {}, resolve: { ...FINDING, ...ACTIONS }, redrive: {} };
+const OPTIONS_OF = {
+  inspect: { ...SCOPE, ...TIME, record: text, limit: text },
+  stuck: { ...SCOPE, limit: text },
+  resolve: { ...SCOPE, ...ACTIONS, ...STEP_ACTIONS, record: text },
+  redrive: { ...TIME, type: { ...text, multiple: true as const }, sent: flag },
+};
+const ALL = { ...EVERYWHERE, ...OPTIONS_OF.inspect, ...OPTIONS_OF.resolve, ...OPTIONS_OF.redrive };
 
 export type CommandName = keyof typeof OPTIONS_OF;
 export type Options = ReturnType<typeof parseArgs<{ options: typeof ALL }>>["values"];
 
 export function parseArguments(args: string[]): { name: CommandName | "help"; operands: string[]; options: Options } {
-  const { values: options, positionals } = parseArgs({ args, options: ALL, allowPositionals: true });
+  const {
+    values: options,
+    positionals,
+    tokens,
+  } = parseArgs({ args, options: ALL, allowPositionals: true, tokens: true });
   const [given, ...operands] = positionals;
   if (options.help || given === "help") return { name: "help", operands, options };
   if (!given || !Object.hasOwn(OPTIONS_OF, given)) {
-    throw new CommandError("usage", `Give a command: ${Object.keys(OPTIONS_OF).join(", ")}.`);
+    misuse(`Give a command: ${Object.keys(OPTIONS_OF).join(", ")}.`);
   }
   const name = given as CommandName;
   const stray = Object.keys(options).find((option) => !(option in EVERYWHERE || option in OPTIONS_OF[name]));
-  if (stray) throw new CommandError("usage", `${name} does not take --${stray}.`);
-  if (operands.includes("")) throw new CommandError("usage", "An argument is empty.");
+  if (stray) misuse(`${name} does not take --${stray}.`);
+  if ([...operands, options.record, ...(options.type ?? [])].includes("")) misuse("An argument is empty.");
+  // The last would win, and `--step a --done 1 --step b --done 2` settle only one step.
+  for (const token of tokens) {
+    if (token.kind !== "option" || token.name in EVERYWHERE) continue;
+    const kept = options[token.name];
+    if (typeof kept === "string" && kept !== token.value) misuse(`--${token.name} is given twice. Give it once.`);
+  }
   return { name, operands, options };
 }

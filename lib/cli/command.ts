@@ -1,5 +1,6 @@
 import type { Options } from "./arguments.ts";
 import { CommandError, type EXIT } from "./exit.ts";
+import type { Selection } from "./selection.ts";
 import type { Tables } from "./tables.ts";
 
 export interface Terminal {
@@ -14,6 +15,7 @@ export interface Terminal {
 export interface Command extends Omit<Terminal, "print"> {
   operands: string[];
   options: Options;
+  selection: Selection;
   tables: Tables;
 }
 

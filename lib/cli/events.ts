@@ -1,11 +1,16 @@
 import { unmarshall } from "@aws-sdk/util-dynamodb";
-import { EVENT_FORMAT, type OutboxEvent } from "../format/outbox-event.ts";
-import { listBacklog, readEvents } from "../outbox/backlog.ts";
+import { isKnownFormat } from "../format/forwarded-send.ts";
+import type { OutboxEvent } from "../format/outbox-event.ts";
+import { readEvents } from "../outbox/backlog.ts";
 import type { OutboxItem } from "../outbox/table.ts";
 import type { Command } from "./command.ts";
-import { isInScope } from "./records.ts";
+import { Shortlist } from "./shortlist.ts";
 import type { Tables } from "./tables.ts";
 import { counted, isoTime, quoted } from "./text.ts";
+
+/** Each can be 250 KB. */
+const READ_TOGETHER = 25;
+const MOST_EVENTS_ABOUT = 1000;
 
 /** What the command tells of an event. Its data stays in the table. */
 export interface EventView {
@@ -23,51 +28,72 @@ export interface EventView {
 export interface StoredEvent extends EventView {
   emittedAt: string;
   type: string;
+  /** The queue, topic or bus of a forwarded send. */
+  destination: string | undefined;
   subject: string | undefined;
   key: string;
   tenant: string;
   operation: string;
 }
 
-export async function eventsById(ids: string[], tables: Tables): Promise<(EventView | StoredEvent)[]> {
-  const items = tables.outboxTable ? await readEvents(ids, tables) : undefined;
-  return ids.map((id) => {
-    const item = items?.find(({ pk }) => pk === id);
-    return item ? eventView(item) : { id, status: items ? "gone" : "unknown" };
-  });
+/** In the order of the ids, with `undefined` for an event that is not there. */
+export async function* eventItems(ids: string[], tables: Tables): AsyncGenerator<[string, OutboxItem | undefined]> {
+  for (let at = 0; at < ids.length; at += READ_TOGETHER) {
+    const some = ids.slice(at, at + READ_TOGETHER);
+    const items = await readEvents(some, tables);
+    for (const id of some) yield [id, items.find(({ pk }) => pk === id)];
+  }
 }
 
-/** The events that have this id, subject or key, oldest first. It scans the outbox. */
-export async function eventsAbout(term: string, command: Command): Promise<StoredEvent[]> {
-  const { tables } = command;
-  if (!tables.outboxTable) return [];
-  const items = await tables.scan({
+export async function eventsById(ids: string[], tables: Tables): Promise<(EventView | StoredEvent)[]> {
+  if (!tables.outboxTable) return ids.map((id) => ({ id, status: "unknown" }));
+  const views: EventView[] = [];
+  for await (const [id, item] of eventItems(ids, tables)) views.push(item ? eventView(item) : { id, status: "gone" });
+  return views;
+}
+
+export function oldestEvents<View extends EventView>(limit: number): Shortlist<View> {
+  return new Shortlist(limit, (one, other) => Date.parse(`${one.emittedAt}`) - Date.parse(`${other.emittedAt}`));
+}
+
+/** The events that have the term as one of these fields, oldest first. It scans the outbox. */
+export async function eventsWith(
+  fields: ("id" | "subject" | "key")[],
+  term: string,
+  { tables, selection }: Command,
+): Promise<Shortlist<StoredEvent>> {
+  const events = oldestEvents<StoredEvent>(selection.limitOr(MOST_EVENTS_ABOUT));
+  if (!tables.outboxTable) return events;
+  const input = {
     TableName: tables.outboxTable,
     FilterExpression: "contains(#event, :term)",
     ExpressionAttributeNames: { "#event": "event" },
     ExpressionAttributeValues: { ":term": { S: JSON.stringify(term) } },
+  };
+  await tables.scan(input, (item) => {
+    const event = eventView(unmarshall(item) as OutboxItem);
+    if (!("key" in event) || !fields.some((field) => event[field] === term)) return;
+    if (selection.covers(event) && selection.spans(Date.parse(event.emittedAt))) events.add(event);
   });
-  return items
-    .map((item) => eventView(unmarshall(item) as OutboxItem))
-    .filter((event) => "key" in event)
-    .filter((event) => [event.id, event.subject, event.key].includes(term) && isInScope(event, command))
-    .sort((a, b) => a.emittedAt.localeCompare(b.emittedAt));
-}
-
-export async function parkedItems(tables: Tables): Promise<OutboxItem[]> {
-  const items: OutboxItem[] = [];
-  for await (const item of listBacklog("parked", tables)) items.push(item);
-  return items;
+  return events;
 }
 
 export function eventView(item: OutboxItem): EventView | StoredEvent {
   const { pk: id, status, createdAtMs, sentAtMs, failures, reason, redrives } = item;
   const sentAt = sentAtMs ? isoTime(sentAtMs) : undefined;
   const view = { id, status, emittedAt: isoTime(createdAtMs), sentAt, failures, reason, redrives };
-  if (item.format !== EVENT_FORMAT) return view;
+  if (!isKnownFormat(item)) return view;
   try {
     const { type, subject, idempotencykey: key, tenant = "", source }: OutboxEvent = JSON.parse(item.event);
-    return { ...view, type, subject, key, tenant, operation: decodeURIComponent(source.replace("/operations/", "")) };
+    return {
+      ...view,
+      type,
+      destination: item.destination,
+      subject,
+      key,
+      tenant,
+      operation: decodeURIComponent(source.replace("/operations/", "")),
+    };
   } catch {
     // An event may be parked just because it cannot be read.
     return view;
@@ -85,5 +111,6 @@ export function describeEvent(event: EventView | StoredEvent): string {
   }[status];
   const failed = failures && `${counted(failures, "failure")}, the last ${quoted(reason ?? "")}`;
   const details = [standing, failed, redrives && counted(redrives, "redrive")].filter(Boolean).join("; ");
-  return [id, "type" in event && quoted(event.type), details].filter(Boolean).join("  ");
+  const to = "destination" in event && event.destination && `to ${quoted(event.destination)}`;
+  return [id, "type" in event && quoted(event.type), to, details].filter(Boolean).join("  ");
 }

@@ -8,3 +8,11 @@ export class CommandError extends Error {
     this.outcome = outcome;
   }
 }
+
+export function refuse(message: string): never {
+  throw new CommandError("refused", message);
+}
+
+export function misuse(message: string): never {
+  throw new CommandError("usage", message);
+}

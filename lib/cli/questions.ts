@@ -3,6 +3,7 @@ import { KEYLESS } from "../base/key.ts";
 import type { KeyRecord } from "../format/record.ts";
 import type { StoredEvent } from "./events.ts";
 import { isoTime, quoted } from "./text.ts";
+import { tieOf } from "./ties.ts";
 
 /** What is still known of the request that made a resource. */
 export interface Origin {
@@ -105,7 +106,10 @@ function duplicateIn(a: Origin, b: Origin): Finding {
 }
 
 /** An order's id, its Location, its key and its event's id are four names for one thing. */
-function areTwoThings(term: string, otherTerm: string, { key, events = [] }: KeyRecord): boolean {
+function areTwoThings(term: string, otherTerm: string, record: KeyRecord): boolean {
+  const { key, events = [] } = record;
+  // So are a payment's id, its step's key and the provider's ids for it.
+  if ([term, otherTerm].some((name) => ["step", "result"].includes(`${tieOf(record, name)}`))) return false;
   if ([term, otherTerm].includes(key) || events.includes(term) !== events.includes(otherTerm)) return false;
   return term.split("/").at(-1) !== otherTerm.split("/").at(-1);
 }

@@ -1,19 +1,24 @@
-import { unmarshall } from "@aws-sdk/util-dynamodb";
 import type { Scope } from "../base/key.ts";
 import { type KeyRecord, partitionKey, stateOf } from "../format/record.ts";
-import type { KeyTable } from "../store/key-table.ts";
 import type { Command } from "./command.ts";
-import { CommandError } from "./exit.ts";
+import { misuse, refuse } from "./exit.ts";
+import { Shortlist } from "./shortlist.ts";
 import { quoted } from "./text.ts";
+import { TIE_ATTRIBUTES, TIES, type Tie, tieOf } from "./ties.ts";
 
-/** How a record is tied to a term, closest first. */
-const TIES = ["id", "location", "event", "key", "resource"] as const;
 /** A key such as `1` can belong to every tenant. */
 const MOST_MATCHES = 20;
 
 export interface Match {
   record: KeyRecord;
-  tie: (typeof TIES)[number];
+  tie: Tie;
+}
+
+/** Records are read one at a time, since each can be 400 KB. */
+export interface Found {
+  matches: AsyncIterable<Match> | Match[];
+  /** How many more matched than `--limit` allows. */
+  leftOut: number;
 }
 
 export function scopeOf({ key, tenant, operation, resource }: Scope): Scope {
@@ -25,53 +30,85 @@ export function describeScope({ key, tenant, operation, resource }: Scope): stri
   return parts.map(([name, text]) => `${name} ${quoted(text)}`).join(", ");
 }
 
-/** The records that `--record` or the command's one operand names, closest first. */
-export async function findNamed(command: Command): Promise<Match[]> {
-  const { operands, options, tables } = command;
-  if (operands.length !== (options.record ? 0 : 1)) throw new CommandError("usage", "Give one key or id, or --record.");
-  if (!options.record) return findRecords(operands[0] as string, command);
-  // Items whose id has a `#` are parts of a large response.
-  const record = options.record.includes("#") ? undefined : await readRecord(tables.store, options.record);
-  return record && isInScope(record, command) ? [{ record, tie: "key" }] : [];
+export function isOver(record: KeyRecord): boolean {
+  return ["completed", "expired"].includes(stateOf(record));
 }
 
-export async function findRecords(term: string, command: Command): Promise<Match[]> {
-  const { tables, options, note } = command;
-  const { store } = tables;
-  const { tenant, operation, resource = "" } = options;
+/** The records that `--record` or the command's one operand names, closest first. */
+export async function findNamed(command: Command): Promise<Found> {
+  const { operands, options, tables } = command;
+  if (operands.length !== (options.record ? 0 : 1)) misuse("Give one key or id, or --record.");
+  if (!options.record) return findRecords(operands[0] as string, command);
+  // Items whose id has a `#` are parts of a large response.
+  const record = options.record.includes("#") ? undefined : await tables.readRecord(options.record);
+  return { matches: record && isSelected(record, command) ? [{ record, tie: "key" }] : [], leftOut: 0 };
+}
+
+export async function findRecords(term: string, command: Command): Promise<Found> {
+  const { tenant, operation, resource = "" } = command.options;
   if (tenant !== undefined && operation !== undefined) {
-    const record = await readRecord(store, partitionKey({ tenant, operation, resource, key: term }));
-    if (record) return [{ record, tie: "key" }];
+    const record = await command.tables.readRecord(partitionKey({ tenant, operation, resource, key: term }));
+    if (record && isSelected(record, command)) return { matches: [{ record, tie: "key" }], leftOut: 0 };
   }
 
   // The partition key is a hash, and an index would add its cost to every request.
-  const attributes = ["pk", "key", "tenant", "operation", "resource", "made", "ids", "events", "createdAtMs"];
-  const items = await tables.scan({
-    TableName: store.name,
-    FilterExpression: `#key = :term OR ${["made", "ids", "events", "resource"].map((name) => `contains(#${name}, :term)`).join(" OR ")}`,
-    ProjectionExpression: attributes.map((name) => `#${name}`).join(", "),
-    ExpressionAttributeNames: Object.fromEntries(attributes.map((name) => [`#${name}`, name])),
-    ExpressionAttributeValues: { ":term": { S: term } },
+  const inText = ["made", "ids", "events", "resource"].map((name) => `contains(#${name}, :term)`);
+  return search(command, {
+    // A step's key is derived and its result is JSON, so DynamoDB can match neither.
+    filter: ["#key = :term", ...inText, "attribute_exists(#steps)"].join(" OR "),
+    term,
+    tieOf: (record) => tieOf(record, term),
+    rank: ({ record, tie }) => [TIES.indexOf(tie), record.createdAtMs],
   });
-  const found = items
-    .map((item) => unmarshall(item) as KeyRecord)
-    .filter((record) => isInScope(record, command))
-    .flatMap((record) => {
-      const tie = tieOf(record, term);
-      return tie ? [{ record, tie }] : [];
-    })
-    .sort((a, b) => TIES.indexOf(a.tie) - TIES.indexOf(b.tie) || a.record.createdAtMs - b.record.createdAtMs);
-  if (found.length > MOST_MATCHES) {
-    note(`${found.length} records match; these are the first ${MOST_MATCHES}. Narrow with --tenant or --operation.`);
-  }
+}
+
+/** A tenant's unfinished requests, and then the newest. */
+export function findOfTenant(tenant: string, command: Command): Promise<Found> {
+  return search(command, {
+    filter: tenant ? "contains(#tenant, :term)" : "#tenant = :term",
+    term: tenant,
+    tieOf: () => "key",
+    rank: ({ record }) => [Number(isOver(record)), -record.createdAtMs],
+  });
+}
+
+interface Search {
+  filter: string;
+  term: string;
+  tieOf(record: KeyRecord): Tie | undefined;
+  rank(match: Match): [first: number, then: number];
+}
+
+async function search(command: Command, { filter, term, tieOf, rank }: Search): Promise<Found> {
+  const { tables, selection } = command;
+  const found = new Shortlist<{ pk: string; rank: [number, number] }>(
+    selection.limitOr(MOST_MATCHES),
+    (one, other) => one.rank[0] - other.rank[0] || one.rank[1] - other.rank[1],
+  );
+  await tables.scanRecords({ filter, values: { ":term": { S: term } }, attributes: TIE_ATTRIBUTES }, (record) => {
+    const tie = isSelected(record, command) && tieOf(record);
+    if (tie) found.add({ pk: record.pk, rank: rank({ record, tie }) });
+  });
 
   // A scan can lag, so what is shown or changed is read again.
-  const matches = found.slice(0, MOST_MATCHES).map(async ({ record: { pk } }): Promise<Match[]> => {
-    const record = await readRecord(store, pk);
-    const tie = record && tieOf(record, term);
-    return tie ? [{ record, tie }] : [];
-  });
-  return (await Promise.all(matches)).flat();
+  async function* readAgain(): AsyncGenerator<Match> {
+    for (const { pk } of found.entries) {
+      const record = await tables.readRecord(pk);
+      const tie = record && tieOf(record);
+      if (tie) yield { record, tie };
+    }
+  }
+  return { matches: readAgain(), leftOut: found.leftOut };
+}
+
+function isSelected(record: KeyRecord, { selection }: Command): boolean {
+  return selection.covers(record) && selection.spans(record.createdAtMs);
+}
+
+export async function allOf({ matches }: Found): Promise<Match[]> {
+  const all: Match[] = [];
+  for await (const match of matches) all.push(match);
+  return all;
 }
 
 export function closestOf(matches: Match[]): Match[] {
@@ -80,37 +117,12 @@ export function closestOf(matches: Match[]): Match[] {
 
 /** The closest match. Among equals it never guesses. */
 export function onlyRecord(matches: Match[], command: Command): KeyRecord | undefined {
-  const closest = closestOf(matches).map(({ record }) => record);
-  if (closest.length < 2) return closest[0];
+  const closest = closestOf(matches);
+  if (closest.length < 2) return closest[0]?.record;
   refuseToChoose(closest, command);
 }
 
-export function refuseToChoose(records: KeyRecord[], { note }: Command): never {
-  for (const record of records) note(`  --record=${record.pk}  ${stateOf(record)}  ${describeScope(record)}`);
-  throw new CommandError("refused", "Several records match. Narrow with --tenant, --operation or --resource.");
-}
-
-function tieOf({ key, resource = "", made, ids, events }: KeyRecord, term: string): Match["tie"] | undefined {
-  const actsOnIt = resource === term || resource.split("/").includes(term);
-  const ties = {
-    id: ids?.includes(term),
-    // A request that only changes an order can answer with its Location too.
-    location: made === term || (made?.endsWith(`/${term}`) && !actsOnIt),
-    event: events?.includes(term),
-    key: key === term,
-    resource: actsOnIt,
-  };
-  return TIES.find((tie) => ties[tie]);
-}
-
-export function isInScope(scope: Partial<Scope>, { options }: Command): boolean {
-  return (["tenant", "operation", "resource"] as const).every(
-    (part) => options[part] === undefined || scope[part] === undefined || options[part] === scope[part],
-  );
-}
-
-async function readRecord(store: KeyTable, pk: string): Promise<KeyRecord | undefined> {
-  const found = await store.read(pk);
-  if (found.kind === "unavailable") throw found.error;
-  return found.record;
+export function refuseToChoose(matches: Match[], { note }: Command, why = "Several records match."): never {
+  for (const { record } of matches) note(`  --record=${record.pk}  ${stateOf(record)}  ${describeScope(record)}`);
+  refuse(`${why} Name one with --record, or narrow with --tenant, --operation or --resource.`);
 }

@@ -5,6 +5,7 @@ import { redrive } from "./commands/redrive.ts";
 import { resolve } from "./commands/resolve.ts";
 import { stuck } from "./commands/stuck.ts";
 import { CommandError, EXIT } from "./exit.ts";
+import { Selection } from "./selection.ts";
 import { Tables } from "./tables.ts";
 import { printable } from "./text.ts";
 
@@ -21,8 +22,9 @@ export async function run(args: string[], env: NodeJS.ProcessEnv, terminal: Term
       terminal.print(HELP);
       return EXIT.ok;
     }
+    const selection = new Selection(options, name !== "resolve");
     tables = new Tables(options, env, note);
-    report = await COMMANDS[name]({ operands, options, tables, note, confirm: terminal.confirm });
+    report = await COMMANDS[name]({ operands, options, selection, tables, note, confirm: terminal.confirm });
   } catch (error) {
     const { outcome, message } = explain(error as NodeJS.ErrnoException, tables);
     note(outcome === "usage" ? `${message} See idempotency-kit --help.` : message);
@@ -40,8 +42,10 @@ export async function run(args: string[], env: NodeJS.ProcessEnv, terminal: Term
 
 function explain(error: NodeJS.ErrnoException, tables: Tables | undefined): CommandError {
   if (error instanceof CommandError) return error;
-  if (error.code?.startsWith("ERR_PARSE_ARGS")) return new CommandError("usage", error.message.replaceAll("\n", " "));
-  if (error.code === "unsupported_record_format") return new CommandError("refused", error.message);
-  const cause = `${error.code ?? error.name}: ${error.message}`;
+  // A DOMException's code is a number, which says less than its name.
+  const code = typeof error.code === "string" ? error.code : error.name;
+  if (code.startsWith("ERR_PARSE_ARGS")) return new CommandError("usage", error.message.replaceAll("\n", " "));
+  if (code === "unsupported_record_format") return new CommandError("refused", error.message);
+  const cause = `${code}: ${error.message}`;
   return new CommandError("failed", tables ? `Could not use ${tables.description}. ${cause}` : cause);
 }

@@ -4,7 +4,11 @@ import {
   paginateScan,
   type ScanCommandInput,
 } from "@aws-sdk/client-dynamodb";
+import { unmarshall } from "@aws-sdk/util-dynamodb";
+import type { Untyped } from "../base/checks.ts";
+import { within } from "../base/time.ts";
 import type { Item } from "../format/item.ts";
+import type { KeyRecord } from "../format/record.ts";
 import { KeyTable } from "../store/key-table.ts";
 import type { Options } from "./arguments.ts";
 import { CommandError } from "./exit.ts";
@@ -12,6 +16,20 @@ import { counted, quoted } from "./text.ts";
 
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;
 const SCAN_SEGMENTS = 4;
+/** For one call, with the SDK's retries. */
+const CALL_MS = 60_000;
+/** What every scan reads of a record: enough for its scope and its state. */
+const BASICS = "pk format tenant operation resource key status afterCrash createdAtMs leaseEndsAtMs expiresAt".split(
+  " ",
+);
+
+interface RecordScan {
+  /** Names each attribute as `#name`. */
+  filter: string;
+  values: Item;
+  /** What to read beside the basics. */
+  attributes: string[];
+}
 
 export function clientConfig(options: Options, env: NodeJS.ProcessEnv): DynamoDBClientConfig {
   const { region, profile, endpoint = env.AWS_ENDPOINT_URL_DYNAMODB || env.AWS_ENDPOINT_URL || undefined } = options;
@@ -25,6 +43,16 @@ export function clientConfig(options: Options, env: NodeJS.ProcessEnv): DynamoDB
   return { endpoint, region: region ?? "us-east-1", credentials, defaultsMode: "standard", requestHandler };
 }
 
+/** The SDK's `requestTimeout` ends with a reply's headers. Only a signal bounds a reply that stalls after them. */
+class BoundedClient extends DynamoDBClient {
+  override send(command: Untyped, options?: Untyped): Untyped {
+    return within(CALL_MS, (signal) => {
+      const abortSignal = options?.abortSignal ? AbortSignal.any([signal, options.abortSignal]) : signal;
+      return super.send(command, { abortSignal });
+    });
+  }
+}
+
 /** The kit's two tables, as the command line names them. A command asks only for those that it needs. */
 export class Tables {
   readonly client: DynamoDBClient;
@@ -35,7 +63,7 @@ export class Tables {
 
   constructor(options: Options, env: NodeJS.ProcessEnv, note: (line: string) => void) {
     const config = clientConfig(options, env);
-    this.client = new DynamoDBClient(config);
+    this.client = new BoundedClient(config);
     this.#table = options.table ?? env.IDEMPOTENCY_TABLE;
     this.outboxTable = options["outbox-table"] ?? env.OUTBOX_TABLE;
     const names = [this.#table, this.outboxTable].flatMap((name) => (name ? [quoted(name)] : []));
@@ -52,20 +80,45 @@ export class Tables {
     if (!this.outboxTable) this.#note("Events are not looked at: pass --outbox-table, or set OUTBOX_TABLE.");
   }
 
-  /** A filter saves no capacity, so this says what the scan cost. */
-  async scan(input: ScanCommandInput): Promise<Item[]> {
-    const items: Item[] = [];
+  async readRecord(pk: string): Promise<KeyRecord | undefined> {
+    const found = await this.store.read(pk);
+    if (found.kind === "unavailable") throw found.error;
+    return found.record;
+  }
+
+  /** Visits the records that pass the filter, those of a newer format too. */
+  scanRecords({ filter, values, attributes }: RecordScan, visit: (record: KeyRecord) => void): Promise<void> {
+    const projection = [...new Set([...BASICS, ...attributes])].map((name) => `#${name}`).join(", ");
+    const names = `${filter} ${projection}`.match(/#\w+/g) ?? [];
+    const input = {
+      TableName: this.store.name,
+      FilterExpression: filter,
+      ProjectionExpression: projection,
+      ExpressionAttributeNames: Object.fromEntries(names.map((name) => [name, name.slice(1)])),
+      ExpressionAttributeValues: values,
+    };
+    return this.scan(input, (item) => visit(unmarshall(item) as KeyRecord));
+  }
+
+  /** Keeps no page that it has visited. A filter saves no capacity, so this says what the scan cost. */
+  async scan(input: ScanCommandInput, visit: (item: Item) => unknown): Promise<void> {
     let [scanned, units] = [0, 0];
-    const scanSegment = async (_: unknown, Segment: number): Promise<void> => {
+    let failure: { error: unknown } | undefined;
+    const scanSegment = async (Segment: number): Promise<void> => {
       const segment = { ...input, Segment, TotalSegments: SCAN_SEGMENTS, ReturnConsumedCapacity: "TOTAL" as const };
       for await (const page of paginateScan({ client: this.client }, segment)) {
-        items.push(...(page.Items ?? []));
+        for (const item of page.Items ?? []) if (!failure) await visit(item);
+        if (failure) return;
         scanned += page.ScannedCount ?? 0;
         units += page.ConsumedCapacity?.CapacityUnits ?? 0;
       }
     };
-    await Promise.all(Array.from({ length: SCAN_SEGMENTS }, scanSegment));
+    // One segment's failure stops the others, which would otherwise go on after the command had given its answer.
+    const stop = (error: unknown): void => {
+      failure ??= { error };
+    };
+    await Promise.all(Array.from({ length: SCAN_SEGMENTS }, (_, segment) => scanSegment(segment).catch(stop)));
+    if (failure) throw failure.error;
     this.#note(`Scanned all of ${input.TableName}: ${counted(scanned, "item")}, ${counted(units, "read unit")}.`);
-    return items;
   }
 }

@@ -1,22 +1,25 @@
 import type { Scope } from "../base/key.ts";
-import {
-  derivedId,
-  type HistoryEntry,
-  type KeyRecord,
-  type State,
-  type StepRecord,
-  stateOf,
-} from "../format/record.ts";
+import { type HistoryEntry, type KeyRecord, type State, type StepRecord, stateOf } from "../format/record.ts";
+import { resumption } from "../format/resume.ts";
+import { MOST_EVENTS_KEPT } from "../format/transitions.ts";
 import { readResponse } from "../store/responses.ts";
+import { adviceFor } from "./advice.ts";
 import { describeEvent, type EventView, eventsById } from "./events.ts";
 import { scopeOf } from "./records.ts";
 import type { Tables } from "./tables.ts";
 import { counted, indented, isoTime, quoted, section } from "./text.ts";
+import { stepKeyOf } from "./ties.ts";
 
 /** What `inspect` tells of a record. Bodies and the results of steps stay in the table. */
 export interface RecordView extends Scope {
   record: string;
   state: State;
+  /** What to do, if the request needs anything. */
+  advice: string[];
+  /** `null` unless the request is stored for a resumer. */
+  resumer: { state: string; tries: number; nextTryAt: string | null; stoppedBy: string | null } | null;
+  /** A resumer closed the key, having found that none of its calls was made. */
+  isAbandoned: boolean;
   attempts: number;
   fingerprint: string;
   createdAt: string;
@@ -35,7 +38,7 @@ const STATES: Record<State, string> = {
   completed: "completed",
   expired: "expired: a request with this key now runs as a new one",
   running: "running",
-  held: "held: its attempt died, and retries are refused until it is resolved",
+  held: "held: retries are refused until it is resolved",
   dead_lease: "dead lease: its attempt died, and the next retry takes over",
   released: "released: the next retry runs the handler",
 };
@@ -55,6 +58,9 @@ export async function viewOf(record: KeyRecord, tables: Tables): Promise<RecordV
     record: record.pk,
     ...scopeOf(record),
     state: stateOf(record),
+    advice: adviceFor(record),
+    resumer: resumerOf(record),
+    isAbandoned: record.abandoned ?? false,
     attempts: record.attempt,
     fingerprint: record.fingerprint,
     createdAt: isoTime(record.createdAtMs),
@@ -63,16 +69,23 @@ export async function viewOf(record: KeyRecord, tables: Tables): Promise<RecordV
     made: record.made ?? null,
     ids: record.ids ?? [],
     response: await responseOf(record, tables),
-    steps: (record.steps ?? []).map(({ name, status, runs, deadlineMs, settleMs }) => ({
-      name,
-      status,
-      runs,
-      stepKey: derivedId(record, "step", name),
-      settlesAt: isoTime(deadlineMs + settleMs),
+    steps: (record.steps ?? []).map((step) => ({
+      name: step.name,
+      status: step.status,
+      runs: step.runs,
+      stepKey: stepKeyOf(record, step),
+      settlesAt: isoTime(step.deadlineMs + step.settleMs),
     })),
     events: await eventsById(record.events ?? [], tables),
     history: record.history.map(({ atMs, ...entry }) => ({ at: isoTime(atMs), ...entry })),
   };
+}
+
+function resumerOf(record: KeyRecord): RecordView["resumer"] {
+  const state = resumption(record);
+  if (state === "none") return null;
+  const { resumeTries: tries = 0, resumeAtMs, resumeStopped: stoppedBy = null } = record;
+  return { state, tries, nextTryAt: state === "waiting" && resumeAtMs ? isoTime(resumeAtMs) : null, stoppedBy };
 }
 
 async function responseOf(record: KeyRecord, { store }: Tables): Promise<RecordView["response"]> {
@@ -84,7 +97,7 @@ async function responseOf(record: KeyRecord, { store }: Tables): Promise<RecordV
 }
 
 export function timeline(view: RecordView): string[] {
-  const { response, history } = view;
+  const { response, resumer, history } = view;
   const facts = {
     Tenant: view.tenant && quoted(view.tenant),
     Operation: quoted(view.operation),
@@ -92,10 +105,14 @@ export function timeline(view: RecordView): string[] {
     Record: view.record,
     State: `${STATES[view.state]} (${counted(view.attempts, "attempt")})`,
     "Lease ends": view.state === "running" && view.leaseEndsAt,
+    Resumer:
+      resumer &&
+      `${resumer.state} (tries: ${resumer.tries})${resumer.nextTryAt ? `, next at ${resumer.nextTryAt}` : ""}`,
+    Abandoned: view.isAbandoned && "none of its calls was made, and a late client gets 410",
     Fingerprint: view.fingerprint,
     Made: view.made && quoted(view.made),
     Response: response && (response.isReplayable ? (response.statusCode ?? "stored") : "not stored, so not replayable"),
-    Expires: view.expiresAt ?? "not until it completes, since it has a step",
+    Expires: view.expiresAt ?? "not until it is settled",
   };
   return [
     `Key ${quoted(view.key)}`,
@@ -112,7 +129,11 @@ export function timeline(view: RecordView): string[] {
             `${quoted(name)} ${status}, ${counted(runs, "call")}, step key ${stepKey}`,
         ),
       ),
-      ...section("Events", view.events.map(describeEvent)),
+      ...section(
+        view.events.length < MOST_EVENTS_KEPT ? "Events" : `Events (a record keeps only its last ${MOST_EVENTS_KEPT})`,
+        view.events.map(describeEvent),
+      ),
+      ...section("What to do", view.advice),
     ]),
   ];
 }

@@ -21,6 +21,8 @@ export interface StepRecord {
   result?: string;
   /** An operator found that the latest call was never made. */
   notDone?: true;
+  /** The name under which its call was made, and from which its key came, before an operator renamed it. */
+  renamedFrom?: string;
 }
 
 export interface HistoryEntry {

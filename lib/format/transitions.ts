@@ -13,7 +13,7 @@ export interface Lease {
 }
 
 const HISTORY_LENGTH = 20;
-const MOST_EVENTS_KEPT = 200;
+export const MOST_EVENTS_KEPT = 200;
 
 export function reserved(
   scope: Scope,

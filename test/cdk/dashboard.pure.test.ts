@@ -1,19 +1,25 @@
 import { readFileSync } from "node:fs";
-import { Stack } from "aws-cdk-lib";
-import { Template } from "aws-cdk-lib/assertions";
+import { App, Stack } from "aws-cdk-lib";
+import { Annotations, Match, Template } from "aws-cdk-lib/assertions";
+import { Code, Function as LambdaFunction, Runtime } from "aws-cdk-lib/aws-lambda";
 import { Topic } from "aws-cdk-lib/aws-sns";
 import { Queue } from "aws-cdk-lib/aws-sqs";
 import { IdempotencyDashboard } from "lambda-idempotency-kit/cdk";
 import { expect, test } from "vitest";
 import { fires, metricsNamedIn } from "../support/cloudwatch.ts";
 
-function synthesize(propsFor) {
+const functionIn = (scope, id = "Fn") =>
+  new LambdaFunction(scope, id, { runtime: Runtime.NODEJS_22_X, handler: "index.handler", code: Code.fromInline(";") });
+
+function synthesize(propsFor, watched = () => []) {
   const stack = new Stack(undefined, "Orders");
-  const { alarms } = new IdempotencyDashboard(stack, "Watch", propsFor(stack));
+  const dashboard = new IdempotencyDashboard(stack, "Watch", propsFor(stack));
+  dashboard.watch(...watched(stack));
+  const { alarms } = dashboard;
   const template = Template.fromStack(stack);
   const { Resources } = template.toJSON();
   const propertiesOf = (alarm) => Resources[stack.getLogicalId(alarm.node.defaultChild)].Properties;
-  return { template, alarms: Object.entries(alarms).map(([name, alarm]) => ({ name, ...propertiesOf(alarm) })) };
+  return { stack, template, alarms: Object.entries(alarms).map(([name, alarm]) => ({ name, ...propertiesOf(alarm) })) };
 }
 
 const { alarms } = synthesize((stack) => ({
@@ -82,5 +88,41 @@ test("with no outbox nothing waits for a sweeper, and a threshold can be changed
       name: expect.stringMatching(/^Idempotency/),
       dimensions: { service: "Orders" },
     });
+  }
+});
+
+test("a watched function's errors and throttles each raise an alarm of its own, however often it is watched", () => {
+  const { alarms } = synthesize(
+    (stack) => ({ alarmTopic: new Topic(stack, "Topic"), thresholds: { Errors: 2 } }),
+    (stack) => {
+      const api = functionIn(stack, "Api");
+      return [api, api, functionIn(api, "Api")];
+    },
+  );
+  const firing = (values) => alarms.filter((alarm) => fires(alarm, [values]));
+  expect(firing({ Errors: 1 })).toEqual([]);
+  expect(firing({ Errors: 2 }).map(({ name }) => name)).toEqual(["ErrorsApi", "ErrorsApi/Api"]);
+  const [one, other] = firing({ Throttles: 1 });
+  expect(one).toMatchObject({ name: "ThrottlesApi", Namespace: "AWS/Lambda", AlarmActions: [expect.anything()] });
+  expect(one.Dimensions).not.toEqual(other.Dimensions);
+});
+
+test.each(["before", "after"])("watching a function of a stack made %s the dashboard's closes no cycle", (when) => {
+  const app = new App();
+  const [first, second] = [new Stack(app, "First"), new Stack(app, "Second")];
+  second.addStackDependency(first);
+  const [own, other] = when === "before" ? [second, first] : [first, second];
+  new IdempotencyDashboard(own, "Watch", { alarmTopic: new Topic(own, "Topic") }).watch(functionIn(other));
+  Template.fromStack(second).resourcePropertiesCountIs("AWS::CloudWatch::Alarm", { Namespace: "AWS/Lambda" }, 2);
+});
+
+test("a setting that would leave an alarm dead, or change none, is warned of", () => {
+  const stack = new Stack(undefined, "Orders");
+  const fn = functionIn(stack);
+  const backlogs = [{ metricName: "HeldKeys", description: "Ours." }];
+  new IdempotencyDashboard(stack, "One", { thresholds: { OutboxAge: 1 }, backlogs }).watch(fn);
+  new IdempotencyDashboard(stack, "Other", { service: "other" }).watch(fn);
+  for (const text of ["thresholds.OutboxAge", "backlog HeldKeys", "reports only to this dashboard"]) {
+    Annotations.fromStack(stack).hasWarning("*", Match.stringLikeRegexp(text));
   }
 });

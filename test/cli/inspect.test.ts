@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { passTime, post } from "../support/kit.ts";
 import { setUpOperator } from "../support/operator.ts";
 
-const { command, json, order, protect, local, options, recordsFor, eventsFor } = await setUpOperator();
+const { command, json, order, uncredited, protect, local, options, recordsFor, eventsFor } = await setUpOperator();
 const remove = (TableName, pk) => local.client.send(new DeleteCommand({ TableName, Key: { pk } }));
 
 describe("one term", () => {
@@ -19,6 +19,33 @@ describe("one term", () => {
       });
     }
     for (const part of ["foun", id.slice(0, 8), id.slice(-8)]) expect((await json("inspect", part)).code).toBe(3);
+  });
+
+  test("what a provider knows finds the request: the step's key, or a whole value in the step's result", async () => {
+    const charge = { data: [{ id: "ch_3Nq", number: 8812345 }], receipt: "https://pay.example/r/re_77" };
+    const { stepKeys, send } = await uncredited("provider", { charge });
+    const terms = [stepKeys[0], `${stepKeys[0]}-capture`, "ch_3Nq", "8812345", "re_77"];
+    for (const state of ["released", "completed"]) {
+      for (const term of terms)
+        expect((await json("inspect", term)).records).toMatchObject([{ key: "provider", state }]);
+      await send();
+    }
+    for (const part of ["ch_3", "receipt", "88123"]) expect((await json("inspect", part)).code).toBe(3);
+  });
+
+  test("a tenant alone shows its unfinished requests, then its newest, and says how many it left out", async () => {
+    const tenant = () => "jwt|https://issuer.example|auth0|ani";
+    await uncredited("ani-1", { tenant });
+    await order("ani-2", { tenant });
+    await order("ani-3", { tenant });
+    await order("dani", { tenant: () => "jwt|https://issuer.example|auth0|dani" });
+    const keysOf = async (...args) => (await json("inspect", ...args)).records.map(({ key }) => key);
+    expect(await keysOf("--tenant", tenant())).toEqual(["ani-1", "ani-3", "ani-2"]);
+    expect(await keysOf("--tenant", "auth0|ani")).toEqual(["ani-1", "ani-3", "ani-2"]);
+    expect(await keysOf("--tenant", "ani")).toEqual([]);
+    expect(await keysOf("--tenant", tenant(), "--until", "1h")).toEqual([]);
+    expect(await json("inspect", "--tenant", tenant(), "--limit", "1")).toMatchObject({ leftOut: 2, records: [{}] });
+    expect((await command(["inspect", "--tenant", tenant(), "--limit", "1"])).out).toContain("2 more match");
   });
 
   test("a scan says what it cost, and a full scope needs none", async () => {
@@ -65,7 +92,7 @@ describe("one term", () => {
     const [{ pk, generation }] = await recordsFor("large");
     expect((await json("inspect", "large")).records).toMatchObject([{ response: { statusCode: 202 } }]);
     expect((await json("inspect", `--record=${pk}#${generation}#0`)).code).toBe(3);
-    expect((await json("stuck")).code).toBe(0);
+    expect((await json("stuck", "--tenant", "acme")).code).toBe(0);
   });
 
   test("once the record is gone, the order's event still gives its key", async () => {
@@ -110,6 +137,11 @@ describe("why was this made twice?", () => {
 
   test("the client made a new key for its retry", async () => {
     expect(await answers(await order("try-1"), await order("try-2"))).toBe("no no no api no");
+  });
+
+  test("a customer was charged twice, and the provider gives the two charges' ids", async () => {
+    for (const key of ["pay-1", "pay-2"]) await (await uncredited(key)).send();
+    expect(await answers("ch_pay-1", "ch_pay-2")).toBe("no no no api no");
   });
 
   test("they were two different orders", async () => {

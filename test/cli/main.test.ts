@@ -1,7 +1,8 @@
 import { execFile } from "node:child_process";
 import { once } from "node:events";
+import { createServer as createHttpServer } from "node:http";
 import { createServer } from "node:net";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { clientConfig } from "../../lib/cli/tables.ts";
 import { setUpOperator } from "../support/operator.ts";
 
@@ -44,6 +45,16 @@ test.each([
   [["inspect", ""], "empty"],
   [["stuck", "--frobnicate"], "--frobnicate"],
   [["redrive", "--tenant", "acme"], "does not take --tenant"],
+  [["inspect", "a", "--record="], "empty"],
+  [["inspect", "a", "--tenant", "x", "--tenant", "y"], "--tenant is given twice"],
+  [["inspect", "a", "b", "--limit", "1"], "two ids"],
+  [["stuck", "--limit", "0"], "--limit"],
+  [["redrive", "--since", "2026-12-25T17:00"], "with its zone"],
+  [["redrive", "--since", "2026-02-30"], "--since takes"],
+  [["redrive", "--since="], "--since takes"],
+  [["redrive", "--since", "1h", "--until", "2h"], "before --until"],
+  [["redrive", "id", "--type", "order.created"], "not both"],
+  [["redrive", "--sent"], "--sent needs"],
   [["stuck", "--endpoint", "localhost:8000"], "must be a URL"],
   [["stuck", "--table", ""], "IDEMPOTENCY_TABLE"],
   [["redrive", "--outbox-table", ""], "OUTBOX_TABLE"],
@@ -63,5 +74,23 @@ test("a missing table and a server that hangs up are failures that name the plac
     code: 1,
     error: expect.stringContaining(endpoint),
   });
+  server.close();
+});
+
+test("a reply that stalls after its headers is given up, and its connection closed", async () => {
+  const closed = [];
+  const server = createHttpServer((_request, response) => {
+    closed.push(once(response, "close"));
+    response.writeHead(200, { "content-length": 100 }).write("{", () => closed.length === 4 && server.emit("stalled"));
+  }).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  const report = json("stuck", "--endpoint", `http://127.0.0.1:${server.address().port}`);
+  await once(server, "stalled");
+  // Until each reply's headers have come, the SDK's own two timers stand beside the command's.
+  while (vi.getTimerCount() > 4) await new Promise(setImmediate);
+  await vi.advanceTimersByTimeAsync(60_000);
+  expect(await report).toMatchObject({ code: 1, error: expect.stringContaining("No answer came in time") });
+  await Promise.all(closed);
   server.close();
 });

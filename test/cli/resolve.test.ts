@@ -3,7 +3,7 @@ import { expect, test, vi } from "vitest";
 import { isReplay, passTime, post } from "../support/kit.ts";
 import { setUpOperator } from "../support/operator.ts";
 
-const { command, json, hang, order, protect, createOrder, ordersFor, recordsFor, eventsFor, local } =
+const { command, json, hang, order, uncredited, protect, createOrder, ordersFor, recordsFor, eventsFor, local } =
   await setUpOperator();
 const HOLD = { afterCrash: "hold" };
 const retry = (key) => post(protect(createOrder, HOLD), { key });
@@ -157,6 +157,72 @@ test("--not-done waits for the call to settle, then lets it be made again withou
   expect(await eventsFor("never-made")).toEqual([prepared]);
 });
 
+test("more matches than it reads are refused, although those it reads leave one to resolve", async () => {
+  await held("many");
+  await Promise.all(Array.from({ length: 19 }, (_, at) => order("many", { operation: `route-${at}` })));
+  await held("many", { tenant: () => "other" });
+  const before = await recordsFor("many");
+  expect(await json("resolve", "many", "--release", "--yes")).toMatchObject({
+    code: 4,
+    error: expect.stringContaining("1 more"),
+  });
+  expect(await recordsFor("many")).toEqual(before);
+});
+
+test("a step's key names a record to resolve, unless it is another unfinished one's key; a value in a result never does", async () => {
+  const { stepKeys } = await uncredited("named", { charge: { amount: 4711 } });
+  expect((await json("resolve", "4711", "--hold", "--yes")).error).toContain("Only a value");
+  expect((await json("resolve", stepKeys[0], "--hold", "--yes")).record.key).toBe("named");
+  await held(stepKeys[0], { tenant: () => "provider" });
+  expect((await json("resolve", stepKeys[0], "--release", "--yes")).error).toContain("Several records");
+});
+
+test("a repair by hand keeps retries out and stays listed, from --hold until --complete", async () => {
+  const { send, stepKeys } = await uncredited("repair", HOLD);
+  const complete = ["resolve", "repair", "--complete", '{"statusCode":201,"body":"by hand"}'];
+  expect((await command(complete)).err).toMatch(/Warning: step "charge" made its call.*lost for good/);
+  expect((await json("resolve", "repair", "--hold", "--yes")).record.state).toBe("held");
+  expect((await json("resolve", "repair", "--hold", "--yes")).error).toContain("already");
+  passTime(30 * 86_400_000);
+  expect((await send()).statusCode).toBe(503);
+  expect((await json("stuck")).keys.find(({ key }) => key === "repair").advice.join()).toContain("for a repair");
+  expect((await command([...complete, "--yes"])).err).not.toContain("Warning");
+  expect((await send()).body).toBe("by hand");
+  expect(await ordersFor("repair")).toEqual([]);
+  expect(stepKeys).toHaveLength(1);
+});
+
+test("settling a step does not end a repair, and a call that was never made does not bar --complete", async () => {
+  const { run } = await openCharge("held-open");
+  await json("resolve", "held-open", "--hold", "--yes");
+  passTime(61_000);
+  expect((await json("resolve", "held-open", "--step", "charge", "--not-done", "--yes")).record.state).toBe("held");
+  expect((await json("resolve", "held-open", "--complete", '{"statusCode":410}', "--yes")).code).toBe(0);
+  expect(run).toHaveBeenCalledTimes(1);
+});
+
+test("a released key expires again, unless it has a step", async () => {
+  await held("expiring");
+  await uncredited("lasting");
+  for (const key of ["expiring", "lasting"]) {
+    await json("resolve", key, "--hold", "--yes");
+    await json("resolve", key, "--release", "--yes");
+  }
+  passTime(2 * 86_400_000);
+  expect((await json("inspect", "expiring")).records).toMatchObject([{ state: "expired" }]);
+  expect((await json("inspect", "lasting")).records).toMatchObject([{ state: "released" }]);
+});
+
+test("--rename gives a finished step's result to its new name, with no second call; an open step must be settled first", async () => {
+  const { send, stepKeys } = await uncredited("renamed");
+  const rename = (key) => json("resolve", key, "--step", "charge", "--rename", "pay", "--yes");
+  expect((await rename("renamed")).record.steps).toMatchObject([{ name: "pay", stepKey: stepKeys[0] }]);
+  expect((await send("pay")).statusCode).toBe(201);
+  expect(stepKeys).toHaveLength(1);
+  await openCharge("renamed-open");
+  expect((await rename("renamed-open")).error).toContain("--done or --not-done first");
+});
+
 test.each([
   [[]],
   [["--release", "--complete", "{}"]],
@@ -169,6 +235,10 @@ test.each([
   [["--complete", '{"statusCode":401}']],
   [["--complete", '{"statusCode":201,"headers":"Location: /a"}']],
   [["--complete", "{}", "--ttl-seconds", "0"]],
+  [["--hold", "--release"]],
+  [["--step", "a", "--rename", ""]],
+  [["--step", "a", "--done", '{"id":12345678901234567890}']],
+  [["--step", "a", "--done", "1", "--step", "b", "--done", "2"]],
   [["--release", "--ttl-seconds", "5"]],
 ])("resolve %j is a usage error, found before any scan", async (args) => {
   expect(await command(["resolve", "any", "--yes", ...args])).toMatchObject({

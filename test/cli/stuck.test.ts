@@ -1,6 +1,8 @@
 import { PutCommand, UpdateCommand } from "@aws-sdk/lib-dynamodb";
+import { idempotentBatch } from "lambda-idempotency-kit";
 import { outboxSweeper } from "lambda-idempotency-kit/outbox";
 import { expect, test } from "vitest";
+import { sqsRecord } from "../support/events.ts";
 import { passTime, post } from "../support/kit.ts";
 import { setUpOperator } from "../support/operator.ts";
 
@@ -34,6 +36,86 @@ test("stuck lists what needs attention, and nothing that is healthy", async () =
   });
   const [printed] = (await command(["stuck"])).out.match(/--record=\S+/);
   expect((await json("resolve", printed, "--release", "--yes")).record.key).toBe("held");
+});
+
+test("a charge with no credit is to be resumed, and following that advice credits it once", async () => {
+  const { json, uncredited, ordersFor } = await setUpOperator();
+  const { send, stepKeys } = await uncredited("top-up");
+  const [{ advice }] = (await json("stuck")).keys;
+  expect(advice).toEqual([
+    expect.stringMatching(/^Resume it: .*same key/),
+    expect.stringMatching(/--hold; make the writes.*only then resolve --complete/),
+  ]);
+  await send();
+  expect(await ordersFor("top-up")).toHaveLength(1);
+  expect(stepKeys).toHaveLength(1);
+  expect((await json("stuck")).code).toBe(0);
+});
+
+test("a message that may be keyed by SQS's id is not to be redriven", async () => {
+  const { json, options } = await setUpOperator();
+  const charge = (_event, { idempotency: once }) => once.step("charge", { run: fail, recover: () => "unknown" });
+  await idempotentBatch(charge, { ...options, operation: "pay" })({ Records: [sqsRecord({ amount: 1 })] }).catch(
+    () => {},
+  );
+  expect((await json("stuck")).keys[0].advice.at(-1)).toContain("do not redrive");
+});
+
+test("--tenant narrows keys and events, and a tenant that no record has is not passed off as healthy", async () => {
+  const { command, json, order, uncredited } = await setUpOperator();
+  for (const name of ["ani", "budi"]) {
+    await uncredited(`${name}-pays`, { tenant: () => `jwt|issuer|${name}` });
+    await order(`${name}-orders`, { tenant: () => `jwt|issuer|${name}` });
+  }
+  expect((await json("stuck")).pendingEvents).toEqual([]);
+  passTime(3 * 3_600_000);
+  for (const tenant of ["ani", "jwt|issuer|ani"]) {
+    expect(await json("stuck", "--tenant", tenant)).toMatchObject({
+      keys: [{ key: "ani-pays" }],
+      pendingEvents: [{ key: "ani-orders" }],
+    });
+  }
+  expect((await command(["stuck", "--tenant", "anni"])).err).toContain("check the spelling");
+  expect((await json("resolve", "ani-pays", "--tenant", "ani", "--hold", "--yes")).code).toBe(3);
+});
+
+test("events pending for three hours are stuck, and a list that is cut short says so", async () => {
+  const { command, json, protect } = await setUpOperator();
+  const emit = protect((_event, { idempotency: once }) => {
+    for (let at = 0; at < 37; at++) once.emit("order.created", {});
+  });
+  await post(emit, { key: "many" });
+  passTime(3 * 3_600_000);
+  const report = await json("stuck", "--limit", "5");
+  expect(report).toMatchObject({ code: 5, counts: { pendingEvents: 37 } });
+  expect(report.pendingEvents).toHaveLength(5);
+  expect((await command(["stuck", "--limit", "5"])).out).toContain("and 32 more, of 37");
+});
+
+test("redrive selects by type and time: among parked events, or after a yes among sent ones", async () => {
+  const operator = await setUpOperator();
+  const emit = (type, key) =>
+    post(
+      operator.protect((_event, { idempotency: once }) => once.emit(type, {})),
+      { key },
+    );
+  async function sentAfter(...args) {
+    const sent = [];
+    await operator.json("redrive", ...args);
+    await sweep(operator, ({ idempotencykey }) => sent.push(idempotencykey));
+    return sent.sort();
+  }
+  await emit("paid", "old-paid");
+  passTime(3 * 3_600_000);
+  await emit("paid", "new-paid");
+  await emit("shipped", "new-shipped");
+  await sweep(operator, fail);
+
+  expect(await sentAfter("--type", "paid", "--since", "1h")).toEqual(["new-paid"]);
+  expect(await sentAfter("--until", new Date(Date.now() - 3_600_000).toISOString())).toEqual(["old-paid"]);
+  expect(await sentAfter("--type", "paid")).toEqual([]);
+  expect(await sentAfter("--type", "paid", "--sent")).toEqual([]);
+  expect(await sentAfter("--type", "paid", "--type", "shipped", "--sent", "--yes")).toEqual(["new-paid", "old-paid"]);
 });
 
 test("a parked event is listed, and goes out after redrive; a sent one only after a yes", async () => {

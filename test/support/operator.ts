@@ -37,6 +37,19 @@ export async function setUpOperator() {
       }, options);
       return (await post(handler, { key, body })).body;
     },
+    /** A top-up that has charged, and failed before its credit. `send()` is its client's retry, which can finish it. */
+    async uncredited(key, { charge = { id: `ch_${key}` }, ...options } = {}) {
+      const stepKeys = [];
+      const topUp = (name) => async (event, context) => {
+        const run = (stepKey) => stepKeys.push(stepKey) && charge;
+        await context.idempotency.step(name, { run, recover: () => "not-done" });
+        return context.idempotency.attempt === 1 ? { statusCode: 500 } : kit.createOrder(event, context);
+      };
+      const handlerWith = (step = "charge") => protect(topUp(step), options);
+      const send = (step) => post(handlerWith(step), { key, body: { card: "secret request" } });
+      await send();
+      return { send, stepKeys, handler: handlerWith() };
+    },
     /** Leaves an attempt inside its handler, with a lease of 60 s. `wake()` lets it try to commit. */
     async hang(key, options) {
       const door = gate();

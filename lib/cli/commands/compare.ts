@@ -1,10 +1,11 @@
 import type { KeyRecord } from "../../format/record.ts";
 import type { Command, Report } from "../command.ts";
-import { eventsAbout, eventsById } from "../events.ts";
+import { eventsById, eventsWith } from "../events.ts";
 import { logQuery } from "../log-query.ts";
 import { answersFor, type Origin } from "../questions.ts";
-import { findRecords, onlyRecord, scopeOf } from "../records.ts";
+import { allOf, findRecords, onlyRecord, scopeOf } from "../records.ts";
 import { indented, quoted } from "../text.ts";
+import type { Tie } from "../ties.ts";
 import { timeline, viewOf } from "../timeline.ts";
 
 /** `inspect ID ID`: finds the request behind each, and says why there were two. */
@@ -35,19 +36,19 @@ export async function compare(command: Command): Promise<Report> {
 }
 
 async function originOf(term: string, command: Command): Promise<Origin> {
-  const matches = await findRecords(term, command);
-  const tiedBy = (...ties: string[]): KeyRecord | undefined =>
+  const matches = await allOf(await findRecords(term, command));
+  const tiedBy = (...ties: Tie[]): KeyRecord | undefined =>
     onlyRecord(
       matches.filter(({ tie }) => ties.includes(tie)),
       command,
     );
 
-  let record = tiedBy("id", "location", "event");
+  let record = tiedBy("id", "location", "event", "step");
   if (!record) {
     // Asked before trying the term as a key, since a consumer may have used an order's id as its key.
-    const event = (await eventsAbout(term, command)).find(({ id, subject }) => id === term || subject === term);
+    const event = (await eventsWith(["id", "subject"], term, command)).entries[0];
     if (event) return { term, scope: event, event, trigger: await triggerOf(event.key, command) };
-    record = tiedBy("key");
+    record = tiedBy("key", "result");
   }
   if (!record) return { term };
   return { term, record, scope: scopeOf(record), trigger: await triggerOf(record.key, command) };

@@ -1,25 +1,35 @@
 import type { Command, Report } from "../command.ts";
-import { describeEvent, eventsAbout } from "../events.ts";
+import { describeEvent, eventsWith } from "../events.ts";
+import { misuse } from "../exit.ts";
 import { logQuery } from "../log-query.ts";
-import { findNamed } from "../records.ts";
+import { findNamed, findOfTenant } from "../records.ts";
 import { quoted, section } from "../text.ts";
-import { timeline, viewOf } from "../timeline.ts";
+import { type RecordView, timeline, viewOf } from "../timeline.ts";
 import { compare } from "./compare.ts";
 
 export async function inspect(command: Command): Promise<Report> {
   const { operands, options, tables } = command;
   tables.noteMissingOutbox();
-  if (operands.length === 2 && !options.record) return compare(command);
+  if (operands.length === 2 && !options.record) {
+    if (options.limit) misuse("--limit does not go with two ids.");
+    return compare(command);
+  }
 
-  const matches = await findNamed(command);
-  if (!matches.length) return withoutRecord(command);
-  const records = await Promise.all(matches.map(({ record }) => viewOf(record, tables)));
+  const { tenant } = options;
+  const isTenantAlone = tenant !== undefined && !operands.length && !options.record;
+  if (!isTenantAlone && !operands.length && !options.record) misuse("Give one key or id, --tenant or --record.");
+  const { matches, leftOut } = await (isTenantAlone ? findOfTenant(tenant, command) : findNamed(command));
+  const records: RecordView[] = [];
+  for await (const { record } of matches) records.push(await viewOf(record, tables));
+  if (!records.length) return withoutRecord(command);
   const query = logQuery({ keys: records.map(({ key }) => key) });
+  const rest = `${leftOut} more match. Raise --limit, or narrow with --tenant, --operation, --since or --until.`;
   return {
     outcome: "ok",
-    json: { records, events: [], logQuery: query },
+    json: { records, leftOut, events: [], logQuery: query },
     lines: [
       ...records.flatMap((view) => [...timeline(view), ""]),
+      ...(leftOut ? [rest, ""] : []),
       "Replays and refusals are not in a record. This Logs Insights query shows them:",
       `  ${query}`,
     ],
@@ -30,15 +40,16 @@ export async function inspect(command: Command): Promise<Report> {
 async function withoutRecord(command: Command): Promise<Report> {
   const { operands } = command;
   const [term] = operands;
-  const events = term ? await eventsAbout(term, command) : [];
+  const found = term ? await eventsWith(["id", "subject", "key"], term, command) : undefined;
+  const events = found?.entries ?? [];
   const query = term ? logQuery({ keys: [term, ...events.map(({ key }) => key)], made: [term] }) : null;
   const emitted = events.flatMap((event) => [describeEvent(event), `  emitted under key ${quoted(event.key)}`]);
   return {
     outcome: "not_found",
-    json: { records: [], events, logQuery: query },
+    json: { records: [], leftOut: found?.leftOut ?? 0, events, logQuery: query },
     lines: [
       "No record matches: the key was never reserved here, or has expired.",
-      ...section("The outbox still has:", emitted),
+      ...section("The outbox still has:", [...emitted, ...(found?.rest ?? [])]),
       ...(query ? ["This Logs Insights query can say which:", `  ${query}`] : []),
     ],
   };

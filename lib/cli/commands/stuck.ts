@@ -1,65 +1,128 @@
-import { type KeyRecord, RECORD_FORMAT, stateOf } from "../../format/record.ts";
-import { decodeRecord } from "../../store/key-table.ts";
+import { type KeyRecord, RECORD_FORMAT } from "../../format/record.ts";
+import { listBacklog } from "../../outbox/backlog.ts";
+import type { BacklogStatus } from "../../outbox/table.ts";
+import { ADVICE_ATTRIBUTES, adviceFor, type Problem, problemOf } from "../advice.ts";
 import type { Command, Report } from "../command.ts";
-import { describeEvent, eventView, parkedItems } from "../events.ts";
-import { CommandError } from "../exit.ts";
+import { describeEvent, type EventView, eventView, oldestEvents } from "../events.ts";
+import { misuse } from "../exit.ts";
 import { describeScope, scopeOf } from "../records.ts";
-import { counted, isoTime, quoted, section } from "../text.ts";
+import { Shortlist } from "../shortlist.ts";
+import { counted, indented, isoTime, quoted, section } from "../text.ts";
 
-const PROBLEMS = {
-  held: "Held keys: retries are refused. Settle each with resolve --release or --complete",
-  open_step: "Open steps: the call may have been made. A retry looks it up; or use resolve --step",
-  uncommitted_step: "Steps that finished with no commit: a retry finishes the request; or use resolve --complete",
-  dead_lease: "Dead leases: the next retry takes over by itself",
+const MOST_OF_A_KIND = 1000;
+/** The age at which the dashboard's `OutboxAge` fires. */
+const LATE_MINUTES = 5;
+
+const TITLES: Record<Problem, string> = {
+  held: "Held keys: retries are refused",
+  open_step: "Open steps: the call may have been made",
+  uncommitted_step: "Steps that finished with no commit: the call was made, and the rest of the request is owed",
+  dead_lease: "Dead leases: an attempt died",
 };
+const PARKED = "Parked events: mend the cause, then redrive";
+const LATE = `Events pending for over ${LATE_MINUTES} minutes: check the sweeper's schedule, its errors and its sink. None is lost`;
 
-export async function stuck({ operands, tables }: Command): Promise<Report> {
-  if (operands.length) throw new CommandError("usage", "stuck takes no key or id.");
-  const items = await tables.scan({
-    TableName: tables.store.name,
-    // The parts of a large response have neither attribute.
-    FilterExpression: "#format > :format OR (attribute_exists(fence) AND #status <> :completed)",
-    ExpressionAttributeNames: { "#format": "format", "#status": "status" },
-    ExpressionAttributeValues: { ":format": { N: `${RECORD_FORMAT}` }, ":completed": { S: "completed" } },
-  });
-  const records = items.filter(({ format }) => format?.N === `${RECORD_FORMAT}`).map(decodeRecord);
-  const newerRecords = items.length - records.length;
-  const keys = records
-    .flatMap((record) => {
-      const problem = problemOf(record);
-      const since = isoTime(record.history.at(-1)?.atMs ?? record.createdAtMs);
-      const openSteps = record.steps?.filter(({ status }) => status === "open").map(({ name }) => name) ?? [];
-      return problem ? [{ problem, record: record.pk, ...scopeOf(record), since, openSteps }] : [];
-    })
-    .sort((a, b) => a.since.localeCompare(b.since));
+interface StuckKey extends ReturnType<typeof scopeOf> {
+  problem: Problem;
+  record: string;
+  since: string;
+  openSteps: string[];
+  advice: string[];
+}
 
+export async function stuck(command: Command): Promise<Report> {
+  const { operands, tables } = command;
+  if (operands.length) misuse("stuck takes no key or id.");
+  const { kinds, newerRecords } = await stuckKeys(command);
   tables.noteMissingOutbox();
-  const events = tables.outboxTable ? (await parkedItems(tables)).map(eventView) : null;
+  const parked = await waitingEvents("parked", Number.POSITIVE_INFINITY, command);
+  const late = await waitingEvents("pending", Date.now() - LATE_MINUTES * 60_000, command);
 
-  const lines = Object.entries(PROBLEMS).flatMap(([problem, title]) => {
-    const rows = keys
-      .filter((key) => key.problem === problem)
-      .flatMap((key) => [
-        `${key.since}  ${[describeScope(key), ...key.openSteps.map((name) => `step ${quoted(name)}`)].join(", ")}`,
-        `  --record=${key.record}`,
-      ]);
-    return section(title, rows);
-  });
-  lines.push(...section("Parked events: mend the cause, then redrive", events?.map(describeEvent) ?? []));
+  const lines = [
+    ...kinds.flatMap(({ problem, keys }) => section(TITLES[problem], [...keys.entries.flatMap(rowOf), ...keys.rest])),
+    ...section(PARKED, parked ? [...parked.entries.map(describeEvent), ...parked.rest] : []),
+    ...section(LATE, late ? [...late.entries.map(describeEvent), ...late.rest] : []),
+  ];
   if (newerRecords) lines.push(`${counted(newerRecords, "record")} of a newer format went unread. Upgrade the kit.`);
   return {
     outcome: lines.length ? "stuck" : "ok",
-    json: { keys, parkedEvents: events, newerRecords },
-    lines: lines.length ? lines : ["Nothing is stuck."],
+    json: {
+      keys: kinds.flatMap(({ keys }) => keys.entries).sort(oldestFirst),
+      parkedEvents: parked?.entries ?? null,
+      pendingEvents: late?.entries ?? null,
+      newerRecords,
+      counts: {
+        ...Object.fromEntries(kinds.map(({ problem, keys }) => [problem, keys.total])),
+        parkedEvents: parked?.total ?? null,
+        pendingEvents: late?.total ?? null,
+      },
+    },
+    lines: lines.length ? lines : [tables.outboxTable ? "Nothing is stuck." : "Nothing is stuck among the keys."],
   };
 }
 
-/** A released key with no step is not stuck: it did nothing, and expires. */
-function problemOf(record: KeyRecord): keyof typeof PROBLEMS | undefined {
-  const state = stateOf(record);
-  if (state === "running" || state === "expired") return undefined;
-  if (record.steps?.some(({ status }) => status === "open")) return "open_step";
-  if (state === "held") return state;
-  if (record.steps) return "uncommitted_step";
-  return state === "dead_lease" ? state : undefined;
+async function stuckKeys({ options, selection, tables, note }: Command) {
+  const limit = selection.limitOr(MOST_OF_A_KIND);
+  const kinds = Object.keys(TITLES).map((problem) => ({
+    problem: problem as Problem,
+    keys: new Shortlist(limit, oldestFirst),
+  }));
+  const isNarrowed = [options.tenant, options.operation, options.resource].some((part) => part !== undefined);
+  // The parts of a large response have no status. Narrowed, healthy records are read too, to tell a typo from good news.
+  const unfinished = "#status = :processing OR (#status = :failed AND attribute_exists(#steps))";
+  const scan = {
+    filter: `#format > :format OR ${isNarrowed ? "attribute_exists(#fence)" : unfinished}`,
+    values: {
+      ":format": { N: `${RECORD_FORMAT}` },
+      ...(!isNarrowed && { ":processing": { S: "processing" }, ":failed": { S: "failed" } }),
+    },
+    attributes: ADVICE_ATTRIBUTES,
+  };
+  let [selected, newerRecords] = [0, 0];
+  await tables.scanRecords(scan, (record) => {
+    if (record.format > RECORD_FORMAT) newerRecords++;
+    if (record.format !== RECORD_FORMAT || !selection.covers(record)) return;
+    selected++;
+    const problem = problemOf(record);
+    if (problem) kinds.find((kind) => kind.problem === problem)?.keys.add(stuckKey(record, problem));
+  });
+  if (isNarrowed && !selected) note("No record at all has this tenant, operation or resource: check the spelling.");
+  return { kinds, newerRecords };
+}
+
+function stuckKey(record: KeyRecord, problem: Problem): StuckKey {
+  return {
+    problem,
+    record: record.pk,
+    ...scopeOf(record),
+    since: isoTime(record.history.at(-1)?.atMs ?? record.createdAtMs),
+    openSteps: record.steps?.filter(({ status }) => status === "open").map(({ name }) => name) ?? [],
+    advice: adviceFor(record),
+  };
+}
+
+function oldestFirst(one: StuckKey, other: StuckKey): number {
+  return one.since < other.since ? -1 : Number(one.since > other.since);
+}
+
+function rowOf(key: StuckKey): string[] {
+  return [
+    `${key.since}  ${[describeScope(key), ...key.openSteps.map((name) => `step ${quoted(name)}`)].join(", ")}`,
+    ...indented([`--record=${key.record}`, ...key.advice]),
+  ];
+}
+
+async function waitingEvents(
+  status: BacklogStatus,
+  emittedByMs: number,
+  { selection, tables }: Command,
+): Promise<Shortlist<EventView> | undefined> {
+  if (!tables.outboxTable) return undefined;
+  const events = oldestEvents(selection.limitOr(MOST_OF_A_KIND));
+  for await (const item of listBacklog(status, tables)) {
+    const event = eventView(item);
+    // One that cannot be read may be anyone's.
+    if (item.createdAtMs <= emittedByMs && (!("key" in event) || selection.covers(event))) events.add(event);
+  }
+  return events;
 }

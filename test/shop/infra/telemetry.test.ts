@@ -121,7 +121,7 @@ test("every metric that the stack's dashboard and alarms name is one that the co
     await playEveryOutcome(kit, () => telemetry);
   });
   const emitted = metrics.map(({ namespace, name, dimensions }) => ({ namespace, name, dimensions }));
-  const named = metricsNamedIn(template).filter(({ namespace }) => namespace !== "AWS/SQS");
+  const named = metricsNamedIn(template).filter(({ namespace }) => !namespace.startsWith("AWS/"));
   expect(named.map(({ name }) => name)).toEqual(
     expect.arrayContaining(["UnresolvedPayments", "ProviderRejections", "OutboxLag"]),
   );

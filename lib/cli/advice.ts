@@ -1,0 +1,91 @@
+import { type KeyRecord, stateOf } from "../format/record.ts";
+import { resumption } from "../format/resume.ts";
+import { isoTime, quoted } from "./text.ts";
+import { stepKeyOf } from "./ties.ts";
+
+// No advice here may lose or repeat what a step did. So `--complete`, after which the handler never runs,
+// is named only as the last step of a repair.
+
+export type Problem = "held" | "open_step" | "uncommitted_step" | "dead_lease";
+
+/** All that `problemOf` and `adviceFor` read, beside a record's state. */
+export const ADVICE_ATTRIBUTES = ["generation", "history", "steps", "request", "resumeStopped"];
+
+const RESEND =
+  "Resume it: have its sender send the same request under the same key. The handler goes on from its steps, and repeats no call.";
+const BY_HAND =
+  "If it cannot be resumed, repair it in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.";
+const NEW_ID = "If it is an SQS message keyed by its id, do not redrive it: a new id would do the work again.";
+
+/** A released key with no step is not stuck: it did nothing, and expires. */
+export function problemOf(record: KeyRecord): Problem | undefined {
+  const state = stateOf(record);
+  if (state === "running" || state === "expired" || state === "completed") return undefined;
+  if (record.steps?.some(({ status }) => status === "open")) return "open_step";
+  if (state === "held") return state;
+  if (record.steps) return "uncommitted_step";
+  return state === "dead_lease" ? state : undefined;
+}
+
+/** By `resolve --hold`, with no attempt since. */
+export function isUnderRepair(record: KeyRecord): boolean {
+  const holds = record.history.filter(({ event, note }) => event === "resolved" && note === "held");
+  return stateOf(record) === "held" && holds.at(-1)?.attempt === record.attempt;
+}
+
+export function adviceFor(record: KeyRecord): string[] {
+  const problem = problemOf(record);
+  if (!problem) return [];
+  if (problem === "dead_lease") return ["Nothing: the next retry takes over."];
+  const advice = stateOf(record) === "held" ? whenHeld(record) : whenFree(record);
+  // The record does not say where its key came from. SQS's ids are UUIDs.
+  return /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/.test(record.key) && !record.tenant.includes("|")
+    ? [...advice, NEW_ID]
+    : advice;
+}
+
+function whenFree(record: KeyRecord): string[] {
+  const open = openSteps(record);
+  return [...howToResume(record), ...(open.length ? ["If that cannot find the call:", ...open] : []), BY_HAND];
+}
+
+function howToResume(record: KeyRecord): string[] {
+  switch (resumption(record)) {
+    case "waiting":
+      return [
+        "Let the resumer finish it. If it stays here, check that a resumer runs, and has this operation's handler.",
+      ];
+    case "stopped":
+      return [
+        `The resumer gave up (${quoted(`${record.resumeStopped}`)}). Mend the cause in its log, then: resolve --resume.`,
+      ];
+    default:
+      return [RESEND];
+  }
+}
+
+function whenHeld(record: KeyRecord): string[] {
+  if (isUnderRepair(record)) {
+    return [
+      ...openSteps(record),
+      "An operator holds it for a repair. Once all of its writes and events are made: resolve --complete.",
+      "Only if none was made: resolve --release, and the handler can run again.",
+    ];
+  }
+  return [
+    "Find out what the handler did outside its steps and staged writes, such as sending a mail.",
+    `If that is nothing, or can be repeated: resolve --release, and ${record.request ? "the resumer finishes it" : "have the request sent again"}.`,
+    "Otherwise repair it in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.",
+    ...openSteps(record),
+  ];
+}
+
+function openSteps(record: KeyRecord): string[] {
+  return (record.steps ?? [])
+    .filter(({ status, notDone }) => status === "open" && !notDone)
+    .map(
+      (step) =>
+        `Ask the provider about step ${quoted(step.name)}, key ${stepKeyOf(record, step)}. Made: resolve --step NAME --done JSON. ` +
+        `Surely not made, as of ${isoTime(step.deadlineMs + step.settleMs)} or later: --not-done.`,
+    );
+}
