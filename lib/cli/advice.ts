@@ -9,7 +9,7 @@ import { stepKeyOf } from "./ties.ts";
 export type Problem = "held" | "open_step" | "uncommitted_step" | "dead_lease";
 
 /** All that `problemOf` and `adviceFor` read, beside a record's state. */
-export const ADVICE_ATTRIBUTES = ["generation", "history", "steps", "request", "resumeStopped"];
+export const ADVICE_ATTRIBUTES = ["generation", "attempt", "history", "steps", "request", "resumeStopped"];
 
 const RESEND =
   "Resume it: have its sender send the same request under the same key. The handler goes on from its steps, and repeats no call.";
