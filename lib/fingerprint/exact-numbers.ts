@@ -1,32 +1,36 @@
-import { IdempotencyError } from "../base/errors.ts";
-import { MAX_DEPTH, tooDeep } from "./canonical-json.ts";
+import { canonicalHash, invalidJson, MAX_DEPTH, tooDeep } from "./canonical-json.ts";
 
-/** A number that `JSON.parse` changed, with the value that the text gave. */
-export interface RoundedNumber {
-  /** Its place among the payload's numbers, in canonical order. */
-  position: number;
-  parsed: number;
-  exact: string;
-}
+/**
+ * One entry for each number of a payload, in canonical order. It is 0 unless `JSON.parse` changed the number.
+ * Then it is where the digits start in the text, counted from 1, with the number's sign.
+ */
+export type Marks = Int32Array;
 
-const NUMBER_TAIL = /[\d.eE+-]*/y;
+const NUMBER = /[\d.eE+-]*/y;
+const PIECES_IN_A_CHUNK = 4096;
 
 /** `JSON.parse`, with a limit on nesting, and without losing the digits that tell two large numbers apart. */
-export function parseJson(text: string): { value: unknown; rounded: RoundedNumber[] } {
-  const longNumbers = scanJson(text);
-  let value: unknown;
+export function parseJson(text: string): [value: unknown, marks: Marks | undefined] {
+  let isAnyRounded: unknown;
+  scanJson(text, MAX_DEPTH, (_start, _end, long) => {
+    isAnyRounded ||= long && exactIfRounded(long);
+  });
+  // First, so that its tree is garbage by the time that the payload's is built.
+  const marks = isAnyRounded ? markRounded(text) : undefined;
   try {
-    value = JSON.parse(text);
+    return [JSON.parse(text), marks];
   } catch (error) {
     // The parser's own message quotes the body, which must not reach a log.
-    const position = / at position \d+/.exec(`${error}`) ?? "";
-    throw new IdempotencyError("invalid_json", `The body is not valid JSON${position}.`);
+    throw invalidJson(`The body is not valid JSON${/ at position \d+/.exec(`${error}`) ?? ""}.`);
   }
-  return { value, rounded: longNumbers.length ? findRounded(text, value, longNumbers) : [] };
 }
 
-/** Refuses deep nesting before the parser builds it. Returns where each number starts that a double may not hold. */
-export function scanJson(text: string, maxDepth: number = MAX_DEPTH): number[] {
+/** Refuses deep nesting before the parser builds it. `long` is a number's digits, if a double may not hold them. */
+export function scanJson(
+  text: string,
+  maxDepth: number,
+  onNumber?: (start: number, end: number, long: string) => void,
+): void {
   // Local, so that they stay constants in a bundle. `[` and `{`, like `]` and `}` or `E` and `e`, differ in one bit.
   const QUOTE = 34,
     DOT = 46,
@@ -37,9 +41,7 @@ export function scanJson(text: string, maxDepth: number = MAX_DEPTH): number[] {
     BACKSLASH = 92,
     LETTER_E = 101,
     CASE_BIT = 32;
-  const longNumbers: number[] = [];
-  let depth = 0;
-  for (let at = 0; at < text.length; at++) {
+  for (let at = 0, depth = 0; at < text.length; at++) {
     let code = text.charCodeAt(at);
     if (code === QUOTE) {
       do {
@@ -50,74 +52,63 @@ export function scanJson(text: string, maxDepth: number = MAX_DEPTH): number[] {
       const start = at;
       do code = text.charCodeAt(++at);
       while ((code >= ZERO && code <= NINE) || code === DOT);
-      const hasExponent = (code | CASE_BIT) === LETTER_E;
-      if (hasExponent || at - start > 15) {
-        longNumbers.push(start);
-        at = numberEnd(text, at);
-      }
+      const long = (code | CASE_BIT) === LETTER_E || at - start > 15 ? literalAt(text, start + 1) : "";
+      if (long) at = start + long.length;
+      onNumber?.(start, at, long);
       at--;
     } else if ((code | CASE_BIT) === OPEN_BRACE) {
       if (++depth > maxDepth) throw tooDeep(maxDepth);
     } else if ((code | CASE_BIT) === CLOSE_BRACE) depth--;
   }
-  return longNumbers;
 }
 
-function numberEnd(text: string, from: number): number {
-  NUMBER_TAIL.lastIndex = from;
-  NUMBER_TAIL.test(text);
-  return NUMBER_TAIL.lastIndex;
+/** The marked number as it was written, without its sign. */
+export function literalAt(text: string, mark: number): string {
+  NUMBER.lastIndex = Math.abs(mark) - 1;
+  return `${NUMBER.exec(text)}`;
 }
 
-/** Parses the text again with each rounded number as a string, and compares the two trees. */
-function findRounded(text: string, value: unknown, longNumbers: number[]): RoundedNumber[] {
+/** Parses a twin of the text, which has each number's mark in place of its digits. */
+function markRounded(text: string): Marks | undefined {
   const pieces: string[] = [];
+  let twin = "";
   let copiedTo = 0;
-  for (const digitsStart of longNumbers) {
-    const end = numberEnd(text, digitsStart);
-    const exact = exactIfRounded(text.slice(digitsStart, end));
-    if (!exact) continue;
-    const sign = text[digitsStart - 1] === "-" ? "-" : "";
-    pieces.push(`${text.slice(copiedTo, digitsStart - sign.length)}"${sign}${exact}"`);
+  let count = 0;
+  scanJson(text, MAX_DEPTH, (start, end, long) => {
+    pieces.push(text.slice(copiedTo, start) + (long && exactIfRounded(long) ? start + 1 : 0));
     copiedTo = end;
-  }
-  const rounded: RoundedNumber[] = [];
+    // A million short strings would take many times the memory of their text.
+    if (++count % PIECES_IN_A_CHUNK === 0) twin += pieces.splice(0).join("");
+  });
+  const marks = new Int32Array(count);
   let position = 0;
-  function compare(parsed: unknown, twin: unknown): void {
-    if (typeof parsed === "number") {
-      if (typeof twin === "string") rounded.push({ position, parsed, exact: twin });
-      position++;
-    } else if (Array.isArray(parsed)) {
-      for (let at = 0; at < parsed.length; at++) compare(parsed[at], (twin as unknown[])[at]);
-    } else if (parsed && typeof parsed === "object") {
-      for (const name of Object.keys(parsed).sort()) {
-        compare(Reflect.get(parsed, name), Reflect.get(twin as object, name));
-      }
-    }
+  try {
+    canonicalHash(JSON.parse(twin + pieces.join("") + text.slice(copiedTo)), (leaf) => {
+      if (typeof leaf === "number") marks[position++] = leaf;
+    });
+  } catch {
+    // The text itself fails next, and at its own position.
   }
-  if (pieces.length) compare(value, JSON.parse(pieces.join("") + text.slice(copiedTo)));
-  return rounded;
+  // A member may have been replaced by a later one of the same name.
+  return marks.some(Boolean) ? marks : undefined;
 }
 
 /** As in RFC 8785, a fraction of up to 17 digits is a way to write a double: 0.10000000000000001 is 0.1. */
-function exactIfRounded(literal: string): string | undefined {
+export function exactIfRounded(literal: string): string | undefined {
   const parsed = Number(literal);
   const [digits, exponent] = decimal(literal);
   const isDouble = digits.length <= 17 && exponent < 0 && parsed > 1e-307 && parsed < Number.MAX_SAFE_INTEGER;
   const exact = `${digits}e${exponent}`;
-  return isDouble || (Number.isFinite(parsed) && exact === decimal(`${parsed}`).join("e")) ? undefined : exact;
+  return isDouble || (parsed < Infinity && exact === decimal(`${parsed}`).join("e")) ? undefined : exact;
 }
 
 /** One spelling for each value: significant digits, and a power of ten. */
 function decimal(literal: string): [digits: string, exponent: number] {
-  const [mantissa = "", power = 0] = literal.split(/e/i);
-  const [whole = "", fraction = ""] = mantissa.split(".");
+  const [, whole = "", fraction = "", power] = /(\d*)\.?(\d*)e?(.*)/i.exec(literal) as string[];
   const digits = (whole + fraction).replace(/^0+/, "");
   let length = digits.length;
   while (digits[length - 1] === "0") length--;
-  const exponent = length ? Number(power) - fraction.length + digits.length - length : 0;
-  if (!Number.isSafeInteger(exponent)) {
-    throw new IdempotencyError("invalid_json", "A number's exponent is out of range.");
-  }
+  const exponent = length && Number(power) - fraction.length + digits.length - length;
+  if (Math.abs(exponent) > Number.MAX_SAFE_INTEGER) throw invalidJson("A number's exponent is out of range.");
   return [digits.slice(0, length), exponent];
 }

@@ -1,7 +1,6 @@
-import { IdempotencyError } from "../base/errors.ts";
 import { sha256 } from "../base/hash.ts";
-import { canonicalHash, type Visit } from "./canonical-json.ts";
-import { parseJson, type RoundedNumber } from "./exact-numbers.ts";
+import { canonicalHash, invalidJson, type Visit } from "./canonical-json.ts";
+import { exactIfRounded, literalAt, type Marks, parseJson } from "./exact-numbers.ts";
 
 /** What a request asked for, and the hashes by which a retry is recognised. */
 export interface Payload {
@@ -27,36 +26,54 @@ export function valuePayload(input: unknown, envelope: Envelope = {}): Payload {
 
 /** For a payload that counts by its bytes, unless an option reads its `input`. */
 export function bytesPayload(bytes: string | Uint8Array, input: unknown, envelope: Envelope = {}): Payload {
-  return hashedPayload(input, envelope, hashAsReceived(envelope, bytes));
+  const head = `${JSON.stringify(envelope)}\n`;
+  const hash = sha256(typeof bytes === "string" ? head + bytes : Buffer.concat([Buffer.from(head), bytes]));
+  return hashedPayload(input, envelope, hash);
 }
 
 export function jsonPayload(text: string, envelope: Envelope = {}): Payload {
-  const { value: input, rounded } = parseJson(text);
+  const [input, marks] = parseJson(text);
+
+  /** The true value of each marked number, after its place. One at a time, since a body can hold a million. */
+  function* spell(marked: Marks, places?: Int32Array): Generator<string> {
+    for (const [position, mark] of marked.entries()) {
+      if (mark)
+        yield `${places ? places[position] : position}:${mark < 0 ? "-" : ""}${exactIfRounded(literalAt(text, mark))}`;
+    }
+  }
+
+  function spellKept(chosen: unknown, all: Marks): string[] | undefined {
+    const kept = all.map(whereKept(chosen));
+    return kept.some(Boolean) ? [...spell(kept, placesAmongEquals(input, kept.length))].sort() : undefined;
+  }
+
+  function whereKept(chosen: unknown): (mark: number) => number {
+    const isKept = keptIn(chosen);
+    return (mark) => (mark && isKept(Number(literalAt(text, mark))) ? mark : 0);
+  }
+
   return {
-    input,
-    requestHash: hashAsReceived(envelope, text),
-    wholeFingerprint: () => fingerprint(envelope, input, rounded.map(spelling)),
-    fingerprintOf: (chosen) => chosenFingerprint(envelope, chosen, amongEquals(input, keptIn(chosen, rounded))),
+    ...bytesPayload(text, input, envelope),
+    wholeFingerprint: () => fingerprint(envelope, input, marks && spell(marks)),
+    fingerprintOf: (chosen) => chosenFingerprint(envelope, chosen, marks && spellKept(chosen, marks)),
   };
 }
 
 /** A body parser ran first, and has already rounded 9007199254740993 to its neighbour. */
 export function parsedPayload(input: unknown, envelope: Envelope): Payload {
-  const rounded: { parsed: number }[] = [];
-  const requestHash = fingerprint(envelope, input, [], (leaf) => {
-    if (typeof leaf === "number" && Math.abs(leaf) > Number.MAX_SAFE_INTEGER) rounded.push({ parsed: leaf });
+  const rounded: number[] = [];
+  const requestHash = fingerprint(envelope, input, undefined, (leaf) => {
+    if (typeof leaf === "number" && Math.abs(leaf) > Number.MAX_SAFE_INTEGER) rounded.push(leaf);
   });
   function refuse(): never {
-    throw new IdempotencyError(
-      "invalid_json",
-      "A number is too large to survive the body parser. Send it as a string.",
-    );
+    throw invalidJson("A number is too large to survive the body parser. Send it as a string.");
   }
   return {
     input,
     requestHash,
     wholeFingerprint: () => (rounded.length ? refuse() : requestHash),
-    fingerprintOf: (chosen) => (keptIn(chosen, rounded).length ? refuse() : chosenFingerprint(envelope, chosen)),
+    fingerprintOf: (chosen) =>
+      rounded.length && rounded.some(keptIn(chosen)) ? refuse() : chosenFingerprint(envelope, chosen),
   };
 }
 
@@ -69,8 +86,8 @@ function hashedPayload(input: unknown, envelope: Envelope, requestHash: string):
   };
 }
 
-function fingerprint(envelope: Envelope, input: unknown, exact: string[] = [], visit?: Visit): string {
-  return canonicalHash({ input, exact: exact.length ? exact : undefined, ...envelope }, -1, visit);
+function fingerprint(envelope: Envelope, input: unknown, exact?: Iterable<string>, visit?: Visit): string {
+  return canonicalHash({ input, exact, ...envelope }, visit, -1);
 }
 
 /** An object that keeps its value in private fields would make every payload match. */
@@ -82,40 +99,31 @@ function chosenFingerprint(envelope: Envelope, chosen: unknown, exact?: string[]
   return isOpaque ? undefined : hash;
 }
 
-function hashAsReceived(envelope: Envelope, bytes: string | Uint8Array): string {
-  const head = `${JSON.stringify(envelope)}\n`;
-  return sha256(typeof bytes === "string" ? head + bytes : Buffer.concat([Buffer.from(head), bytes]));
-}
-
 /**
- * The rounded numbers whose digits show in what was chosen: as a number, as a bigint, or within text.
+ * Tells whether a rounded number's digits show in what was chosen: as a number, as a bigint, or within text.
  * One that the options dropped, such as a timestamp in nanoseconds, must not count.
  */
-function keptIn<Rounded extends { parsed: number }>(chosen: unknown, rounded: Rounded[]): Rounded[] {
-  if (!rounded.length) return [];
+function keptIn(chosen: unknown): (parsed: number) => boolean {
   const digitsOf = (value: unknown): string[] => `${value}`.match(/\d+/g) ?? [];
   const shown = new Set<string>();
-  canonicalHash(chosen, 0, (leaf) => {
+  canonicalHash(chosen, (leaf) => {
     for (const digits of digitsOf(leaf)) shown.add(digits);
   });
   const shows = (value: unknown): boolean => digitsOf(value).every((digits) => shown.has(digits));
-  return rounded.filter(({ parsed }) => shows(parsed) || (Number.isInteger(parsed) && shows(BigInt(parsed))));
+  return (parsed) => shows(parsed) || (Number.isInteger(parsed) && shows(BigInt(parsed)));
 }
 
-/** Places each only among the numbers that parse to the same double, so that dropping or sorting others moves none. */
-function amongEquals(input: unknown, rounded: RoundedNumber[]): string[] {
-  if (!rounded.length) return [];
+/** Places each number only among those that parse to the same double, so that dropping or sorting others moves none. */
+function placesAmongEquals(input: unknown, count: number): Int32Array {
   const seen = new Map<unknown, number>();
-  const places: number[] = [];
-  canonicalHash(input, 0, (leaf) => {
+  const places = new Int32Array(count);
+  let position = 0;
+  canonicalHash(input, (leaf) => {
     if (typeof leaf !== "number") return;
     const place = seen.get(leaf) ?? 0;
-    places.push(place);
+    places[position++] = place;
     seen.set(leaf, place + 1);
   });
-  return rounded.map((number) => spelling({ ...number, position: places[number.position] as number })).sort();
-}
-
-function spelling({ position, exact }: RoundedNumber): string {
-  return `${position}:${exact}`;
+  // A `fingerprint` that deletes members leaves fewer numbers.
+  return places.subarray(0, position);
 }
