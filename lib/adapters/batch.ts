@@ -1,93 +1,88 @@
 import type { Context, SQSBatchResponse, SQSRecord } from "aws-lambda";
-import { checkNumber } from "../base/checks.ts";
+import { checkChoice, checkNumber } from "../base/checks.ts";
 import { notify } from "../base/observe.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
-import type { Outcome } from "../engine/outcome.ts";
 import { runOnce } from "../engine/run.ts";
-import { type BatchItem, type BatchRecord, batchItem, notABatch } from "../sources/messages/batch-record.ts";
+import { batchOf } from "../sources/messages/batch-event.ts";
+import type { BatchItem } from "../sources/messages/batch-record.ts";
 import { messageSource } from "../sources/messages/source.ts";
+import { outOfTime, runRecords } from "./batch/records.ts";
+import { batchWarnings } from "./batch/warnings.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy } from "./middy/timeout.ts";
 import { adapterSettings } from "./settings.ts";
 
 /** The callbacks that take an event are given one record. */
 export interface BatchOptions<Item = SQSRecord, Input = unknown> extends IdempotencyOptions<Item, Input> {
-  /** How many SQS messages, or FIFO groups, run at once. A stream's records never do. Default: 1. */
+  /** How many SQS messages, FIFO groups, Kafka partitions or S3 records run at once. A shard's never do. Default: 1. */
   concurrency?: number;
-  /** Told why a record is reported as failed. Default: its id and the error go to the console. */
+  /** Whether a middleware has decoded Kinesis data or Kafka values from base64. Default: worked out from each batch. */
+  decoded?: boolean;
+  /** Told why a record failed. Default: its id and the error go to the console. */
   onError?: (error: unknown, record: Item) => unknown;
 }
 
-/** No record starts in the last tenth of the invocation, up to this long, so that the report gets out. */
-const REPORT_MS = 2000;
-
-/**
- * A handler for SQS, Kinesis or DynamoDB Streams that gives each record a key of its own.
- * The mapping needs `ReportBatchItemFailures`: without it Lambda drops the records that are reported as failed.
- */
-export function idempotentBatch<Item extends BatchRecord = SQSRecord, Input = unknown>(
-  recordHandler: (record: Item, context: Context & { idempotency: Idempotency<NoInfer<Input>> }) => unknown,
-  options: BatchOptions<Item, Input> = {},
-): (event: { Records: Item[] }, context: Context, ...rest: unknown[]) => Promise<SQSBatchResponse> {
-  const settings = adapterSettings(options);
-  const { concurrency = 1, onError } = options;
-  checkNumber("concurrency", concurrency, 1);
-
-  return async (event, context, ...rest) => {
-    if (!Array.isArray(event?.Records)) throw notABatch();
-    const items = event.Records.map(batchItem);
-    const invocation = invocationUnderMiddy(context, rest[0]);
-    const reportMs = Math.min(REPORT_MS, invocation.remainingMs() / 10);
-    const runs: Promise<Outcome>[] = [];
-    const done = new Set<BatchItem>();
-
-    function run({ record, message }: BatchItem): Promise<Outcome> {
-      const outcome = runOnce({ settings, source: messageSource(record, message), invocation }, async (idempotency) => {
-        // Nobody reads a record's result, so none is stored.
-        await recordHandler(record as Item, withIdempotency(context, idempotency as Idempotency<Input>));
-      });
-      runs.push(outcome);
-      return outcome;
-    }
-
-    async function runLane(lane: BatchItem[]): Promise<void> {
-      for (const item of lane) {
-        if (invocation.hasTimedOut() || invocation.remainingMs() < reportMs) return;
-        let outcome = await run(item);
-        if (concurrency > 1 && outcome.kind === "refused" && outcome.refusal.code === "request_in_progress") {
-          // What holds the key may be this event's twin, in another lane.
-          await Promise.all(runs);
-          outcome = await run(item);
-        }
-        if (outcome.kind === "refused") return report(outcome.refusal, item);
-        if (outcome.kind === "thrown") return report(outcome.error, item);
-        done.add(item);
-      }
-    }
-
-    function report(error: unknown, { record, itemIdentifier }: BatchItem): void {
-      if (onError) notify(() => onError(error, record as Item), undefined);
-      else console.error(`Record ${JSON.stringify(itemIdentifier)} failed.`, (error as Error)?.stack ?? error);
-    }
-
-    const lanes = lanesOf(items);
-    await Promise.all(
-      Array.from({ length: Math.min(concurrency, lanes.length) }, async () => {
-        for (let lane = lanes.shift(); lane; lane = lanes.shift()) await runLane(lane);
-      }),
-    );
-    return {
-      batchItemFailures: items.filter((item) => !done.has(item)).map(({ itemIdentifier }) => ({ itemIdentifier })),
-    };
-  };
+/** Takes a pipe's array, Kafka's `records`, or `Records`. Middy infers the event from the last. */
+interface BatchHandler<Item> {
+  (
+    event: Item[] | { records: Record<string, Item[]> },
+    context: Context,
+    ...rest: unknown[]
+  ): Promise<SQSBatchResponse>;
+  (event: { Records: Item[] }, context: Context, ...rest: unknown[]): Promise<SQSBatchResponse>;
 }
 
-function lanesOf(items: BatchItem[]): BatchItem[][] {
-  const lanes = new Map<BatchItem["lane"], BatchItem[]>();
-  for (const item of items) {
-    if (!lanes.has(item.lane)) lanes.set(item.lane, []);
-    lanes.get(item.lane)?.push(item);
+/**
+ * A handler for SQS, Kinesis, DynamoDB Streams, Kafka, S3 or EventBridge Pipes that gives each record a key of its own.
+ * A mapping for the first three needs `ReportBatchItemFailures`: without it Lambda drops the records that failed.
+ * For Kafka and S3 a failure is thrown, and the records that committed are skipped when the batch comes again.
+ *
+ * @example
+ * ```ts
+ * import { idempotentBatch } from "lambda-idempotency-kit";
+ *
+ * export const handler = idempotentBatch(async (_record, { idempotency: once }) => {
+ *   once.put({ TableName: "Inbox", Item: { id: once.id("message"), content: once.input } });
+ * });
+ * ```
+ */
+export function idempotentBatch<Item extends object = SQSRecord, Input = unknown>(
+  recordHandler: (record: Item, context: Context & { idempotency: Idempotency<NoInfer<Input>> }) => unknown,
+  options: BatchOptions<Item, Input> = {},
+): BatchHandler<Item> {
+  const { concurrency = 1, decoded, onError, ...shared } = options;
+  const settings = adapterSettings(shared);
+  checkNumber("concurrency", concurrency, 1);
+  checkChoice("decoded", decoded, [true, false]);
+  const warnings = batchWarnings(settings);
+
+  function onFailure(error: unknown, { record, itemIdentifier }: BatchItem): void {
+    if (onError) notify(() => onError(error, record as Item), undefined);
+    else console.error(`Record ${JSON.stringify(itemIdentifier)} failed.`, (error as Error)?.stack ?? error);
   }
-  return [...lanes.values()];
+
+  return async (event: unknown, context: Context, ...rest: unknown[]) => {
+    const isMiddy = Object.hasOwn(rest[0] ?? {}, "signal");
+    const { items, takesReport } = batchOf(event, { decoded, isMiddy, onGuess: warnings.ofGuessedEncoding });
+    const invocation = invocationUnderMiddy(context, rest[0]);
+
+    const { unfinished, errors } = await runRecords(items, {
+      concurrency,
+      invocation,
+      // A key that was reserved early when the function died would be held, although nothing ran.
+      reservesEarly: settings.afterCrash !== "hold",
+      onFailure,
+      attempt(item, message, inTurn) {
+        warnings.ofSharedKeys(item, message);
+        return runOnce({ settings, source: messageSource(item.record, message), invocation }, (idempotency) =>
+          inTurn(() => recordHandler(item.record as Item, withIdempotency(context, idempotency as Idempotency<Input>))),
+        );
+      },
+    });
+
+    if (unfinished.length && !takesReport) throw errors.length ? errors[0] : outOfTime();
+    const failedIds = new Set(unfinished.map(({ itemIdentifier }) => itemIdentifier));
+    return { batchItemFailures: [...failedIds].map((itemIdentifier) => ({ itemIdentifier })) };
+  };
 }

@@ -1,0 +1,51 @@
+/** A record's place in the queue of one worker. */
+export interface Turn {
+  /** Resolves when the worker's earlier records have committed or failed. The handler must wait for it. */
+  earlier: Promise<unknown>;
+  /** Says that only the commit is left, so that the next record can reserve its key meanwhile. */
+  onlyCommitIsLeft(): void;
+}
+
+/**
+ * Runs `concurrency` lanes at once, and each lane's items in order, until `run` gives `false` for one.
+ * A commit overlaps the next reservation only between lanes. Within a lane, a commit that fails stops the next record,
+ * whose key would then be reserved for nothing.
+ */
+export async function runLanes<Item extends { lane?: string }>(
+  items: Item[],
+  concurrency: number,
+  run: (item: Item, turn: Turn) => Promise<boolean>,
+): Promise<void> {
+  const lanes = lanesOf(items);
+  const waiting = lanes.values();
+
+  async function runLane(lane: Item[], turn: Turn): Promise<void> {
+    for (const [at, item] of lane.entries()) {
+      if (!(await run(item, at === lane.length - 1 ? turn : { ...turn, onlyCommitIsLeft() {} }))) break;
+    }
+    await turn.earlier;
+  }
+
+  async function work(): Promise<void> {
+    let earlier = Promise.resolve();
+    for (const lane of waiting) {
+      await new Promise<void>((goOn, fail) => {
+        earlier = runLane(lane, { earlier, onlyCommitIsLeft: goOn });
+        earlier.then(goOn, fail);
+      });
+    }
+    await earlier;
+  }
+
+  await Promise.all(Array.from({ length: Math.min(concurrency, lanes.length) }, work));
+}
+
+function lanesOf<Item extends { lane?: string }>(items: Item[]): Item[][] {
+  const lanes = new Map<unknown, Item[]>();
+  for (const item of items) {
+    const lane = lanes.get(item.lane);
+    if (lane) lane.push(item);
+    else lanes.set(item.lane ?? item, [item]);
+  }
+  return [...lanes.values()];
+}

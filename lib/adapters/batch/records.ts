@@ -1,0 +1,96 @@
+import type { Invocation } from "../../base/invocation.ts";
+import { type Outcome, thrown } from "../../engine/outcome.ts";
+import type { BatchItem } from "../../sources/messages/batch-record.ts";
+import type { Message } from "../../sources/messages/envelope.ts";
+import { asFormerlyHashed } from "../../sources/messages/rewritten.ts";
+import { BatchClock } from "./clock.ts";
+import { runLanes, type Turn } from "./lanes.ts";
+
+interface Plan {
+  concurrency: number;
+  invocation: Invocation;
+  /** Whether a record may reserve its key while the one before it commits. */
+  reservesEarly: boolean;
+  /** Takes a record through the engine, and calls its handler inside `inTurn`. */
+  attempt(item: BatchItem, message: Message, inTurn: (handler: () => unknown) => Promise<void>): Promise<Outcome>;
+  onFailure(error: unknown, item: BatchItem): void;
+}
+
+export function outOfTime(): Error {
+  return new DOMException("The invocation had no time left for a record, which must come again.", "TimeoutError");
+}
+
+/** Gives the records that must come again, before the invocation's deadline whatever their handlers do. */
+export async function runRecords(
+  items: BatchItem[],
+  plan: Plan,
+): Promise<{ unfinished: BatchItem[]; errors: unknown[] }> {
+  const clock = new BatchClock(plan.invocation);
+  const unfinished = new Set(items);
+  const errors: unknown[] = [];
+  const running = new Set<BatchItem>();
+  const attempts = new Set<Promise<Outcome>>();
+  const ids = new Set<string>();
+
+  async function outcomeOf(item: BatchItem, turn: Turn): Promise<Outcome> {
+    const message = item.message();
+    // An early reservation would collide with the commit of this event's twin.
+    if (message.id && ids.has(message.id)) await turn.earlier;
+    if (message.id) ids.add(message.id);
+    let hasStarted = false;
+
+    async function attempt(one: Message): Promise<Outcome> {
+      const noteTime = clock.timeRecord();
+      const pending = plan.attempt(item, one, async (handler) => {
+        await turn.earlier;
+        // The throw releases the key.
+        if (!hasStarted && clock.isInLastStretch()) throw outOfTime();
+        hasStarted = true;
+        // Nobody reads a record's result, so none is stored.
+        await handler();
+        noteTime();
+        if (plan.reservesEarly) turn.onlyCommitIsLeft();
+      });
+      attempts.add(pending);
+      const outcome = await pending;
+      attempts.delete(pending);
+      noteTime();
+      return outcome;
+    }
+
+    // Once the handler has run, a refusal is about this attempt, and later records may be waiting for it.
+    const wasRefused = (outcome: Outcome, code: string): boolean =>
+      !hasStarted && outcome.kind === "refused" && outcome.refusal.code === code;
+    const hadCompany = attempts.size > 0;
+    let outcome = await attempt(message);
+    if (wasRefused(outcome, "request_in_progress") && (hadCompany || plan.concurrency > 1)) {
+      // What holds the key may be this event's twin, in another lane.
+      await Promise.all(attempts);
+      if (clock.fitsAnotherRecord()) outcome = await attempt(message);
+    }
+    const former = wasRefused(outcome, "idempotency_key_reused_with_different_payload") && item.formerContent?.();
+    return former ? attempt(asFormerlyHashed(message, former)) : outcome;
+  }
+
+  function fail(item: BatchItem, error: unknown): void {
+    errors.push(error);
+    plan.onFailure(error, item);
+  }
+
+  await clock.untilReportIsDue(
+    runLanes(items, plan.concurrency, async (item, turn) => {
+      if (!clock.fitsAnotherRecord()) return false;
+      running.add(item);
+      const outcome = await outcomeOf(item, turn).catch(thrown);
+      // The report has gone out without it.
+      if (!running.delete(item)) return false;
+      if (outcome.kind === "refused") fail(item, outcome.refusal);
+      else if (outcome.kind === "thrown") fail(item, outcome.error);
+      else unfinished.delete(item);
+      return !unfinished.has(item);
+    }),
+  );
+  for (const item of running) fail(item, outOfTime());
+  running.clear();
+  return { unfinished: [...unfinished], errors };
+}

@@ -1,0 +1,89 @@
+import { randomUUID } from "node:crypto";
+import middy from "@middy/core";
+import eventNormalizer from "@middy/event-normalizer";
+import { lambdaContext } from "lambda-idempotency-kit/testing";
+import { describe, expect, test } from "vitest";
+import { kafkaEvent, kinesisText, s3Record, setUpConsumer, sqsText } from "../../support/batches.ts";
+import { cloudEvent, failedIds, onBus } from "../../support/events.ts";
+
+const { seen, consumer, consume } = await setUpConsumer();
+
+const normalized = (event, options = {}) =>
+  middy(consumer(options)).use(eventNormalizer())(structuredClone(event), lambdaContext()).then(failedIds);
+
+describe.each([
+  ["SQS", (text) => ({ Records: [sqsText(text)] })],
+  ["Kinesis", (text) => ({ Records: [kinesisText(text)] })],
+  ["Kafka", (text) => kafkaEvent([[text]])],
+])("after @middy/event-normalizer, %s", (_name, eventOf) => {
+  test.each(['[{"n":1},{"n":2}]', '{"n":1e999}', "[]", '"two words"', "42", "1234", "-1.5", "null", "true", "false"])(
+    "gives the handler %s, once",
+    async (text) => {
+      const event = eventOf(text);
+      expect([...(await normalized(event)), ...(await normalized(event))]).toEqual([]);
+      expect(seen.inputs).toEqual([JSON.parse(text)]);
+    },
+  );
+
+  test("replays a record that ran before the middleware was added", async () => {
+    const event = eventOf('{ "b": 1, "a": [2] }');
+    await consume(event);
+    expect(await normalized(event)).toEqual([]);
+    expect(seen.inputs).toHaveLength(1);
+  });
+
+  test("finds an event in its envelopes", async () => {
+    const event = cloudEvent();
+    const notification = { Type: "Notification", TopicArn: "topic", Message: JSON.stringify(onBus(event)) };
+    for (const sent of [notification, onBus(event), event]) await normalized(eventOf(JSON.stringify(sent)));
+    expect(seen).toMatchObject({ inputs: [event], errors: [] });
+  });
+
+  test("refuses another array under the same key", async () => {
+    const key = randomUUID();
+    for (const text of ['[{"n":1}]', '[{"n":2}]']) await normalized(eventOf(text), { key: () => key }).catch(() => {});
+    expect(seen.errors).toMatchObject([{ code: "idempotency_key_reused_with_different_payload" }]);
+  });
+});
+
+test("an SQS body that is a JSON string stays a string, even one of digits", async () => {
+  await normalized({ Records: ['"42"', "42", "plain"].map(sqsText) });
+  expect(seen.inputs).toEqual(["42", 42, "plain"]);
+});
+
+test("DynamoDB and S3 records run once after the middleware has rewritten them", async () => {
+  const NewImage = { n: { N: "9007199254740993" }, tags: { SS: ["a"] } };
+  const change = { eventSource: "aws:dynamodb", eventID: randomUUID(), dynamodb: { SequenceNumber: "1", NewImage } };
+  for (const record of [change, s3Record({ key: "a+b%0A" })]) {
+    expect([...(await normalized({ Records: [record] })), ...(await normalized({ Records: [record] }))]).toEqual([]);
+  }
+  expect(seen.inputs).toMatchObject([{ NewImage: { n: 9007199254740993n } }, { s3: { object: { key: "a b\n" } } }]);
+});
+
+test("a Kinesis record that release 0.1 stored as two zero bytes is still acknowledged", async () => {
+  const record = kinesisText('[{"n":1},{"n":2}]');
+  await consume({ Records: [kinesisText("\0\0", "stream", record.kinesis.sequenceNumber)] });
+  expect(await normalized({ Records: [record] })).toEqual([]);
+  expect(seen.inputs).toEqual([Buffer.from([0, 0])]);
+});
+
+describe("text that is also base64", () => {
+  test("is known for text by the rest of its batch", async () => {
+    await normalized({ Records: [kinesisText("ping"), kinesisText("{}")] });
+    expect(seen).toMatchObject({ inputs: ["ping", {}], warnings: [] });
+  });
+
+  test("is warned of when alone, and `decoded` settles it", async () => {
+    await normalized({ Records: [kinesisText("ping")] });
+    expect(seen.warnings.splice(0)).toEqual([expect.stringContaining("`decoded`")]);
+    await normalized({ Records: [kinesisText("ping")] }, { decoded: true });
+    expect({ input: seen.inputs.at(-1), warnings: seen.warnings }).toEqual({ input: "ping", warnings: [] });
+  });
+
+  test("is bytes where there is no Middy, or `decoded` is false", async () => {
+    const bytes = Buffer.from("1234", "base64");
+    await consume({ Records: [kinesisText(bytes)] });
+    await middy(consumer({ decoded: false }))({ Records: [kinesisText(bytes)] }, lambdaContext());
+    expect(seen).toMatchObject({ inputs: [bytes, bytes], warnings: [] });
+  });
+});
