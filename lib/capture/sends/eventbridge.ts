@@ -35,7 +35,10 @@ function message({ EventBusName: destination = "default", Detail: body, ...other
 /** A JSON object whose numbers fit 64 bits. */
 function isDetail(json: string): boolean {
   try {
-    const numbersFit = scanJson(json, MAX_DETAIL_DEPTH).every((at) => Number.parseFloat(json.slice(at)) < 2 ** 63);
+    let numbersFit = true;
+    scanJson(json, MAX_DETAIL_DEPTH, (_start, _end, long) => {
+      numbersFit &&= Number(long) < 2 ** 63;
+    });
     return numbersFit && json.trimStart().startsWith("{") && parsed(json) !== undefined;
   } catch {
     return false;
