@@ -6,6 +6,7 @@ import { type Contender, contenders, type Handler, type Tables } from "./contend
 /** One DynamoDB Local and one client for all contenders. */
 export interface Bed {
   local: DynamoDbLocal;
+  client: DynamoDBClient;
   tables: Tables;
   handlers: Record<Contender, Handler>;
   /** Added to every call. */
@@ -31,7 +32,7 @@ export async function startBed(): Promise<Bed> {
     ...local.clientConfig,
     requestHandler: { httpAgent: { keepAlive: true, maxSockets: 64 } },
   });
-  const bed: Bed = { local, tables, handlers: contenders(client, tables), delayMs: 0 };
+  const bed: Bed = { local, client, tables, handlers: contenders(client, tables), delayMs: 0 };
   client.middlewareStack.add(
     (next, { commandName = "" }) =>
       async (args) => {

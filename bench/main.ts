@@ -1,5 +1,6 @@
 import "../infra/local/quiet.ts";
 import { cpus } from "node:os";
+import { batches } from "./batches.ts";
 import { type Bed, startBed } from "./bed.ts";
 import { calls } from "./calls.ts";
 import { cpu } from "./cpu.ts";
@@ -15,6 +16,7 @@ const parts: Record<string, (bed: Bed) => Promise<void>> = {
   footprint,
   latency,
   throughput,
+  batches,
   publisher,
   memory: largeBodies,
 };
