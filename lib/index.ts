@@ -6,6 +6,7 @@ export { idempotent } from "./adapters/wrapper.ts";
 export { IdempotencyError, type IdempotencyErrorCode } from "./base/errors.ts";
 export type { Observation, Observer } from "./base/observe.ts";
 export type { Span, TraceContext, Tracer } from "./base/trace.ts";
+export { currentRequest } from "./engine/current.ts";
 export type { Idempotency, Recovery, StepOptions, Transaction, WriteOptions } from "./engine/handler-api.ts";
 export type { IdempotencyOptions } from "./engine/options.ts";
 export type { EmitOptions, OutboxEvent } from "./format/outbox-event.ts";

@@ -1,6 +1,7 @@
 import type { Context } from "aws-lambda";
 import type { Untyped } from "../base/checks.ts";
-import { IdempotencyError } from "../base/errors.ts";
+import { invalidOptions } from "../base/checks.ts";
+import type { IdempotencyError } from "../base/errors.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
 import { reportInvalid } from "../engine/identify.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
@@ -31,7 +32,7 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
 ): (event: Event, context: Context, ...rest: unknown[]) => Promise<NonNullable<Result> | HttpResponse> {
   if (typeof options?.verify !== "function") throw mistake("needs a `verify` function.");
   // The id is all that counts: senders change a body between deliveries, as Stripe does `pending_webhooks`.
-  const settings = adapterSettings({ fingerprint: () => null, ...options });
+  const settings = adapterSettings({ fingerprint: () => null, ...options }, ["verify"]);
 
   return async (event, context, ...rest) => {
     const method = methodOf(event);
@@ -49,14 +50,16 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
 
     let id: EventId;
     let reason = "invalid_signature";
+    let failure: unknown;
     try {
       id = await options.verify(body, headersOf(event as HttpEvent), event);
     } catch (error) {
       // The name tells a forgery from a secret that could not be read.
+      failure = error;
       reason += `: ${(error as Error)?.name}`;
     }
     if (!id) {
-      reportInvalid({ settings, source, invocation }, reason);
+      reportInvalid({ settings, source, invocation }, reason, failure);
       return problemResponse(401, {
         code: "invalid_signature",
         detail: "The webhook's signature could not be verified.",
@@ -64,7 +67,7 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
     }
     if (typeof id !== "string") throw mistake("needs a `verify` that returns the event's id, as text.");
 
-    const verified = { ...source, key: () => id, tenant: source.tenant ?? "" };
+    const verified = { ...source, key: () => id, tenant: source.tenant ?? "", tenantDoubt: undefined };
     const outcome = await runOnce({ settings, source: verified, invocation }, async (idempotency) => {
       const result = await handler(event, withIdempotency(context, idempotency as Idempotency<Input>));
       return result ?? { statusCode: 204 };
@@ -88,5 +91,5 @@ function headersOf(event: HttpEvent): Record<string, string> {
 }
 
 function mistake(what: string): IdempotencyError {
-  return new IdempotencyError("invalid_options", `\`idempotentWebhook\` ${what}`);
+  return invalidOptions(`\`idempotentWebhook\` ${what}`);
 }

@@ -1,5 +1,7 @@
 import type { Context } from "aws-lambda";
 import type { Untyped } from "../base/checks.ts";
+import { invalidOptions } from "../base/checks.ts";
+import { nameHandler } from "../engine/marks.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
 import { runOnce } from "../engine/run.ts";
 import { sourceOf } from "../sources/detect.ts";
@@ -7,6 +9,9 @@ import type { IdempotentContext } from "./context.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy, noteMiddyTimeout } from "./middy/timeout.ts";
 import { adapterSettings } from "./settings.ts";
+
+/** What `awslambda.streamifyResponse` marks a handler with. */
+const STREAMING = Symbol.for("aws.lambda.runtime.handler.streaming");
 
 type Handler<Event, Input, Result> = (
   event: Event,
@@ -21,12 +26,16 @@ export function idempotent<Event = Untyped, Result = unknown, Input = unknown>(
   options: IdempotencyOptions<Event, Input> = {},
 ): (event: Event, context: Context, ...rest: unknown[]) => Promise<Result> {
   const settings = adapterSettings(options);
+  if (STREAMING in handler) throw cannotStream();
+  const handlerName = nameHandler(handler);
   // Two declared parameters: Lambda takes a handler with three for the callback style.
   return async (event, context, ...rest) => {
     const source = sourceOf(event, settings);
     if (!source) return call(handler, event, context, rest) as Result;
+    // Under `streamifyResponse`, the stream comes before the context.
+    if ("pipe" in Object(context)) throw cannotStream();
     const invocation = invocationUnderMiddy(context, rest[0]);
-    const outcome = await runOnce({ settings, source, invocation }, async (idempotency) => {
+    const outcome = await runOnce({ settings, source, invocation, handlerName: handlerName() }, async (idempotency) => {
       try {
         return await call(handler, event, withIdempotency(context, idempotency), rest);
       } catch (error) {
@@ -37,6 +46,12 @@ export function idempotent<Event = Untyped, Result = unknown, Input = unknown>(
     });
     return source.respond(outcome) as Result;
   };
+}
+
+function cannotStream(): Error {
+  return invalidOptions(
+    "A streamed response cannot be replayed. Protect a function that returns the data, and stream that.",
+  );
 }
 
 /** A callback-style handler has not finished when it returns. */

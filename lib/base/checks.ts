@@ -14,7 +14,7 @@ export function checkChoice<Choice>(name: string, value: Choice | undefined, cho
 }
 
 export function mustBe(name: string, what: string): IdempotencyError {
-  return new IdempotencyError("invalid_options", `\`${name}\` must be ${what}.`);
+  return invalidOptions(`\`${name}\` must be ${what}.`);
 }
 
 /** Read on each use, so that a module can be imported before its environment is set. */
@@ -22,4 +22,25 @@ export function tableName(given: string | undefined, option: string, variable: s
   const name = given || process.env[variable];
   if (!name) throw new IdempotencyError("missing_table", `Set ${variable}, or pass \`${option}\`.`);
   return name;
+}
+
+/** A warning about the members of `given` that nothing reads, each with the nearest of the `known` names. */
+export function unknownOptions(given: object | undefined, known: string[]): string | undefined {
+  const notes = Object.entries(given ?? {}).flatMap(([name, value]) => {
+    if (value === undefined || known.includes(name)) return [];
+    const [nearest] = known.toSorted((one, other) => likeness(other, name) - likeness(one, name));
+    return `\`${name}\` is ignored. The nearest option is \`${nearest}\`.`;
+  });
+  return notes.join(" ") || undefined;
+}
+
+/** The share of an option's runs of three letters that `name` has too. */
+function likeness(option: string, name: string): number {
+  const isShared = (_: string, at: number): boolean =>
+    name.toLowerCase().includes(option.toLowerCase().slice(at, at + 3));
+  return [...option.slice(2)].filter(isShared).length / option.length;
+}
+
+export function invalidOptions(message: string): IdempotencyError {
+  return new IdempotencyError("invalid_options", message);
 }

@@ -23,7 +23,8 @@ type MistakeCode =
   | "transaction_too_large"
   | "invalid_event"
   | "invalid_step"
-  | "attempt_ended";
+  | "attempt_ended"
+  | "no_current_request";
 
 export type IdempotencyErrorCode = RefusalCode | MistakeCode;
 

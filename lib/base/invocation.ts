@@ -13,6 +13,8 @@ const LEASE_WITHOUT_DEADLINE_MS = 300_000;
 export interface Invocation {
   functionName: string;
   requestId: string | undefined;
+  /** The `context.idempotency` of a layer of the kit round this one. */
+  enclosing?: object | undefined;
   /** `Infinity` where it is not known. */
   remainingMs(): number;
   defaultLeaseMs(): number;
@@ -28,6 +30,7 @@ export function invocationOf(context: LambdaContext | undefined): Invocation {
   return {
     functionName: context?.functionName ?? process.env.AWS_LAMBDA_FUNCTION_NAME ?? "handler",
     requestId: context?.awsRequestId,
+    enclosing: (context as { idempotency?: object } | undefined)?.idempotency,
     remainingMs,
     defaultLeaseMs: () => (hasDeadline ? reported() + LEASE_MARGIN_MS : LEASE_WITHOUT_DEADLINE_MS),
     hasTimedOut: () => remainingMs() <= 0,

@@ -24,7 +24,11 @@ export type ObservationType =
   | "step_unknown"
   /** A condition failed after a step had run. */
   | "conflict_after_step"
-  | "store_error";
+  | "store_error"
+  /** Capture stepped aside: from here on, the handler runs as it would without it. */
+  | "unprotected"
+  /** The set-up is in doubt. `reason` names the cure, and is reported once for each handler. */
+  | "warning";
 
 /** Never holds a body. The scope is partial only for a request that was refused before it was known. */
 export interface Observation extends Partial<Scope> {
@@ -38,13 +42,23 @@ export interface Observation extends Partial<Scope> {
   step?: string;
   /** A code or an error's name; for a store error, DynamoDB's message. */
   reason?: string;
+  /** What was thrown. Its message may quote a body, so `JSON.stringify` of the observation leaves it out. */
+  error?: unknown;
   requestId?: string;
   traceId?: string;
 }
 
 /** From the outbox's publisher, its sweeper and webhook delivery. */
 export interface OutboxObservation {
-  type: "event_sent" | "event_failed" | "event_parked" | "outbox_backlog" | "webhook_delivered" | "webhook_failed";
+  type:
+    | "event_sent"
+    | "event_failed"
+    | "event_parked"
+    | "outbox_backlog"
+    | "webhook_delivered"
+    | "webhook_failed"
+    | "webhook_dropped"
+    | "warning";
   eventId?: string;
   eventType?: string;
   tenant?: string;
@@ -53,6 +67,8 @@ export interface OutboxObservation {
   /** For `outbox_backlog`: how many events wait for an operator. */
   parked?: number;
   reason?: string;
+  /** What was thrown. Its message may quote an event, so `JSON.stringify` of the observation leaves it out. */
+  error?: unknown;
 }
 
 export type Observer = (observation: Observation) => unknown;
@@ -60,16 +76,18 @@ export type Observer = (observation: Observation) => unknown;
 /** An observer that throws or rejects never changes a request. */
 export function notify<Seen>(observe: ((seen: Seen) => unknown) | undefined, seen: Seen): void {
   try {
+    if ((seen as Observation | undefined)?.error)
+      Object.defineProperty(seen, "toJSON", { value: () => ({ ...seen, error: undefined }) });
     const pending = observe?.(seen);
-    if (pending instanceof Promise) pending.catch(() => {});
+    (pending as Promise<unknown> | undefined)?.catch?.(() => {});
   } catch {}
 }
 
-const TROUBLE: ObservationType[] = ["store_error", "conflict_after_step", "step_unknown", "held", "not_replayable"];
+const TROUBLE = /store_error|conflict_after_step|step_unknown|held|not_replayable|unprotected|warning/;
 
 /** These are answered rather than thrown, so without a log line nobody would learn their cause. */
 export function logTrouble(observation: Observation): void {
-  if (TROUBLE.includes(observation.type)) console.warn(JSON.stringify({ idempotency: observation }));
+  if (TROUBLE.test(observation.type)) console.warn(JSON.stringify({ idempotency: observation }));
   // `dashboard.watch` sets this template, or its alarms would see nothing. The names are those of `powertoolsObserver`.
   const line = process.env.IDEMPOTENCY_METRIC;
   if (!line) return;

@@ -28,3 +28,8 @@ export async function within<Result>(
     clearTimeout(timer);
   }
 }
+
+/** Of the time that an invocation has left, what one wait may take: the rest is for answering the caller. */
+export function usableMs(remainingMs: number): number {
+  return remainingMs - Math.min(250, remainingMs / 2);
+}

@@ -2,6 +2,7 @@ import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import { type KeyRecord, MAX_STEPS_BYTES, type StepRecord } from "../format/record.ts";
 import { resumption } from "../format/resume.ts";
 import { type Changes, completed } from "../format/transitions.ts";
+import type { Layout } from "../store/layout.ts";
 import { packResponse } from "../store/responses.ts";
 import { isUnderRepair } from "./advice.ts";
 import { misuse, refuse } from "./exit.ts";
@@ -72,7 +73,7 @@ function defaultTtlSeconds({ expiresAt = 0 }: KeyRecord): number {
   return Math.max(DAY_SECONDS, expiresAt - Date.now() / 1000);
 }
 
-export function completing(record: KeyRecord, result: unknown, ttlSeconds: number | undefined, table: string): Plan {
+export function completing(record: KeyRecord, result: unknown, ttlSeconds: number | undefined, table: Layout): Plan {
   const open = record.steps?.find(({ status, notDone }) => status === "open" && !notDone);
   if (open) refuse(`Step ${quoted(open.name)} is open. Settle it first, with --step.`);
   const done = completed(record, ttlSeconds ?? defaultTtlSeconds(record));

@@ -91,7 +91,7 @@ export class Tables {
     const projection = [...new Set([...BASICS, ...attributes])].map((name) => `#${name}`).join(", ");
     const names = `${filter} ${projection}`.match(/#\w+/g) ?? [];
     const input = {
-      TableName: this.store.name,
+      TableName: this.store.layout.name,
       FilterExpression: filter,
       ProjectionExpression: projection,
       ExpressionAttributeNames: Object.fromEntries(names.map((name) => [name, name.slice(1)])),

@@ -47,6 +47,7 @@ const HAPPENINGS: Record<HistoryEntry["event"], string> = {
   reserved: "reserved the key",
   taken_over: "took the key over",
   released: "released the key",
+  held: "could not commit, and held the key",
   completed: "committed",
   step_opened: "began a step",
   step_done: "finished a step",

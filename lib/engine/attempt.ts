@@ -1,17 +1,30 @@
+import { invalidOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Observation, ObservationType } from "../base/observe.ts";
 import type { Span } from "../base/trace.ts";
 import { derivedId } from "../format/record.ts";
+import { requestStorage } from "./current.ts";
 import type { Idempotency, StepOptions } from "./handler-api.ts";
 import type { KeyedRequest } from "./identify.ts";
 import type { Exit } from "./outcome.ts";
 import { thrown } from "./outcome.ts";
 import type { Owner } from "./owner.ts";
 import type { Ownership } from "./ownership.ts";
+import { isDisabled } from "./scope.ts";
 import { StepRunner } from "./steps/runner.ts";
 import { StagedTransaction } from "./transaction.ts";
 
 const MOST_IDS_KEPT = 100;
+
+const attempts = new WeakMap<object, Attempt>();
+
+/** A second layer of the kit round the same key would take the first for a duplicate, and the handler would never run. */
+export function refuseSecondLayer({ invocation, settings, pk }: KeyedRequest): void {
+  const outer = attempts.get(invocation.enclosing as object);
+  if (outer && !outer.hasEnded && outer.request.pk === pk && outer.request.settings !== settings) {
+    throw invalidOptions("Two layers of the kit protect this request. Remove the outer one.");
+  }
+}
 
 /** One run of the handler: what it is given, and what it has staged so far. */
 export class Attempt implements Owner {
@@ -24,13 +37,18 @@ export class Attempt implements Owner {
   readonly staged: StagedTransaction;
   /** The handler's `context.idempotency`. */
   readonly context: Idempotency;
+  /** How many times this invocation has run the handler, this run included. */
+  readonly runs: number;
+  /** Why a write, an event or a step was refused. The rest of the request must not commit without it. */
+  spoiledBy: unknown;
   hasEnded = false;
 
-  constructor(request: KeyedRequest, ownership: Ownership, span: Span) {
+  constructor(request: KeyedRequest, ownership: Ownership, span: Span, runs = 1) {
     const { record } = ownership;
     this.request = request;
     this.ownership = ownership;
     this.span = span;
+    this.runs = runs;
     this.staged = new StagedTransaction(this, "commit");
     this.context = {
       ...this.staged.api,
@@ -50,19 +68,34 @@ export class Attempt implements Owner {
         return result as Promise<Result>;
       },
     };
+    attempts.set(this.context, this);
   }
 
   /** Never rejects. */
   run(handler: (idempotency: Idempotency) => unknown): Promise<Exit> {
-    return this.span
-      .run(async (): Promise<Exit> => ({ kind: "result", result: await handler(this.context) }))
-      .catch(thrown);
+    const { capture } = this.request.settings;
+    const call = (): unknown => requestStorage().run(this.context, handler, this.context);
+    const work = async (): Promise<Exit> => ({
+      kind: "result",
+      result: await (capture && !isDisabled() ? capture.run(this, call) : call()),
+    });
+    return this.span.run(work).catch(thrown);
+  }
+
+  orSpoil(call: () => void): void {
+    try {
+      call();
+    } catch (error) {
+      this.spoiledBy ??= error;
+      throw error;
+    }
   }
 
   assertOpen(): void {
     if (this.hasEnded || this.steps.interruption || this.request.invocation.hasTimedOut()) {
       throw new IdempotencyError("attempt_ended", "This attempt has ended or timed out, and can stage nothing more.");
     }
+    if (this.spoiledBy) throw this.spoiledBy;
   }
 
   report(type: ObservationType, details?: Partial<Observation>): void {

@@ -4,9 +4,11 @@ import { type Lease, reserved, takenOver } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
 import { canTakeOver, outcomeForDuplicate, stateFor, storeUnavailable } from "./duplicate.ts";
 import type { KeyedRequest } from "./identify.ts";
+import { warnOfRedrive } from "./identify.ts";
 import { type Outcome, retryLater } from "./outcome.ts";
 import type { Ownership } from "./ownership.ts";
-import { reservedKey, unreservedKey } from "./ownership.ts";
+import { noKey, reservedKey, unreservedKey } from "./ownership.ts";
+import { isDisabled } from "./scope.ts";
 
 /** Each lost race shows a newer record; a request that loses this many is told to come back. */
 const MOST_CLAIMS = 4;
@@ -15,10 +17,18 @@ const ANSWER_MS = 500;
 
 /** Gives the key to this request, or else the request's outcome. */
 export async function claim(request: KeyedRequest): Promise<Ownership | Outcome> {
-  const { settings } = request;
+  const { settings, former } = request;
+  if (isDisabled()) return request.invalid ?? noKey(request, newRecord(request));
+  if (former && former.pk !== request.pk) {
+    const found = await former.table.read(former.pk);
+    if (found.kind === "unavailable") return storeUnavailable(found, request);
+    // A record that is not this request's may be another caller's, which the former scope did not keep apart.
+    if (!/free|mismatch/.test(stateFor(found.record, former))) return claim(former);
+  }
   const cached = settings.cache?.get(request.pk);
   if (request.invalid) return refuseUnlessSeen(request, request.invalid);
   if (stateFor(cached, request) !== "free") return outcomeForDuplicate(cached, request);
+  if (settings.afterCrash === "hold") warnOfRedrive(request);
 
   const claimed =
     settings.reserve === "at-commit" ? unreservedKey(request, newRecord(request)) : await reserve(request);
@@ -31,22 +41,26 @@ export async function claim(request: KeyedRequest): Promise<Ownership | Outcome>
 
 async function reserve(request: KeyedRequest): Promise<Ownership | Outcome> {
   const { table, settings, invocation } = request;
-  const waitUntilMs = Date.now() + Math.min(settings.waitMs, invocation.remainingMs() - ANSWER_MS);
+  const startedAtMs = Date.now();
+  const answerAtMs = startedAtMs + invocation.remainingMs() - ANSWER_MS;
   let record: KeyRecord | undefined;
   let isCommitting = false;
 
   for (let claims = 0, polls = 0; claims < MOST_CLAIMS; ) {
     const state = isCommitting ? "running" : stateFor(record, request);
+    const waitsForLease =
+      record && record.leaseEndsAtMs < answerAtMs && answerAtMs < Infinity && isLastChance(record, request);
+    const waitUntilMs = waitsForLease ? answerAtMs : Math.min(startedAtMs + settings.waitMs, answerAtMs);
     let found: Written | Awaited<ReturnType<typeof table.read>>;
     if (state === "free") {
       claims++;
       found = await table.create(newRecord(request));
     } else if (canTakeOver(state) && record) {
       claims++;
-      found = await table.change(record, takenOver(record, leaseFor(request)));
+      found = await table.change(record, { ...takenOver(record, leaseFor(request)), marks: request.marks });
     } else if (state === "running" && Date.now() < waitUntilMs) {
       // Waiting reads, because a write could cancel the winner's transaction.
-      await sleep(Math.min(25 * ++polls, 250, waitUntilMs - Date.now()));
+      await sleep(Math.min(25 * ++polls, waitsForLease ? 1000 : 250, waitUntilMs - Date.now()));
       found = await table.read(request.pk);
     } else break;
 
@@ -56,6 +70,11 @@ async function reserve(request: KeyedRequest): Promise<Ownership | Outcome> {
     record = "record" in found ? found.record : undefined;
   }
   return outcomeForDuplicate(record, request);
+}
+
+/** Lambda retries an asynchronous invocation twice, under the same request id, and a long lease outlasts both retries. */
+function isLastChance({ history }: KeyRecord, { source, invocation: { requestId } }: KeyedRequest): boolean {
+  return source.isAsync || history.some(({ note }) => note && note === requestId);
 }
 
 /** A deploy may have tightened the schema since this very request was accepted. */

@@ -1,7 +1,9 @@
+import type { Untyped } from "../base/checks.ts";
 import { startSpan } from "../base/trace.ts";
 import { completed, withEvents } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
 import { packResponse, responseJson } from "../store/responses.ts";
+import type { KeyedRequest } from "./identify.ts";
 import type { Failure, Owner } from "./owner.ts";
 import type { Verdict } from "./source.ts";
 import { classify } from "./source.ts";
@@ -16,13 +18,15 @@ export async function commit(
   const { request, ownership } = owner;
   const { settings, table } = request;
   const { record } = ownership;
-  const stored = settings.redact ? await redacted(result, settings.redact) : { result };
-  const json = stored && responseJson(stored.result);
+  const isKept = !request.isKeyless && !isStream(result) && !isStream((result as Untyped)?.body);
+  const stored = settings.redact ? await redacted(result, request) : { result };
+  const json = isKept && stored && responseJson(stored.result);
   const changes = completed(record, settings.ttlSeconds);
-  const packed = json ? packResponse(json, record, changes.expiresAt, table.name, staged.room) : undefined;
+  const packed = json ? packResponse(json, record, changes.expiresAt, table.layout, staged.room) : undefined;
   const ids = verdict.kind === "success" ? [...owner.ids] : [];
   const storedVerdict = settings.redact ? stored && classify(request.source, stored.result) : verdict;
-  const made = storedVerdict?.createdResource ?? ids[0];
+  const created = storedVerdict?.createdResource;
+  const made = (created && request.isKeyless ? request.source.loggable?.(created) : created) ?? ids[0];
   Object.assign(changes, packed?.attributes, made && { made }, ids[0] && { ids }, withEvents(record, staged.eventIds));
 
   const span = startSpan(settings.tracer, "commit", request.trace, { "db.system.name": "aws.dynamodb" });
@@ -34,22 +38,29 @@ export async function commit(
     span.end(written?.kind !== "written");
   }
   if (written.kind !== "written") return staged.explain(written);
-  settings.cache?.keep(written.record);
+  if (!request.isKeyless) settings.cache?.keep(written.record);
   owner.report("commit", { made, transition: "processing->completed" });
-  if (!packed) owner.report("not_replayable", { made, reason: stored ? undefined : "redact_failed" });
+  if (!packed && !request.isKeyless)
+    owner.report("not_replayable", { made, reason: stored ? undefined : "redact_failed" });
   return undefined;
 }
 
+/** JSON would make `{}` of it. */
+function isStream(value: Untyped): boolean {
+  return Boolean(value?.[Symbol.asyncIterator] || value?.pipe?.call || value?.stream?.call);
+}
+
 /** `undefined` if `redact` fails. The handler has run, so the request commits all the same, with nothing to replay. */
-async function redacted(
-  result: unknown,
-  redact: (response: unknown) => unknown,
-): Promise<{ result: unknown } | undefined> {
+async function redacted(result: unknown, { settings, source }: KeyedRequest): Promise<{ result: unknown } | undefined> {
   try {
-    const copy = JSON.parse(JSON.stringify({ result })).result;
-    const returned = await redact(copy);
-    // `(response) => delete response.cookies` edits the copy, and returns true.
-    return { result: returned === true ? copy : (returned ?? copy) };
+    const json = JSON.stringify({ result });
+    const copy = JSON.parse(json);
+    const returned = await settings.redact?.(copy.result);
+    // `(response) => delete response.cookies` and `(response) => (response.body = "")` edit the copy, and return something else.
+    const isSideValue = typeof returned !== "object" || Object.values(copy.result ?? {}).includes(returned);
+    const isEdit = returned == null || returned === true || (isSideValue && JSON.stringify(copy) !== json);
+    const chosen = isEdit ? copy.result : returned;
+    return { result: source.mendRedacted?.(chosen, result) ?? chosen };
   } catch {
     return undefined;
   }

@@ -3,16 +3,23 @@ import { type KeyRecord, stateOf } from "../format/record.ts";
 import type { Unavailable } from "../store/key-table.ts";
 import { readResponse } from "../store/responses.ts";
 import type { KeyedRequest } from "./identify.ts";
+import { differingMark } from "./marks.ts";
 import { inProgress, type Outcome, type Refused, refuse, retryLater } from "./outcome.ts";
 
 const HELD_RETRY_MS = 60_000;
 
 /** The record's state, as a request with the same key finds it. */
 export function stateFor(record: KeyRecord | undefined, request: KeyedRequest): State | "free" | "mismatch" {
-  const state =
-    record && stateOf({ ...record, afterCrash: request.settings.afterCrash === "hold" ? "hold" : undefined });
+  const state = record && stateOf(record);
   if (!record || !state || state === "expired") return "free";
-  return record.fingerprint === request.fingerprint || record.requestHash === request.requestHash ? state : "mismatch";
+  const mark = differingMark(record, request.marks);
+  request.warn(
+    mark === "route" &&
+      "One key came by two routes, APIs or handlers. If their work differs, set `operation` and `resource` apart.",
+  );
+  const didNothing = state === "released" && !record.steps;
+  const isSamePayload = record.fingerprint === request.fingerprint || record.requestHash === request.requestHash;
+  return isSamePayload && (!mark || mark === "route" || didNothing) ? state : "mismatch";
 }
 
 export function canTakeOver(state: ReturnType<typeof stateFor>): boolean {
@@ -24,22 +31,30 @@ export async function outcomeForDuplicate(record: KeyRecord | undefined, request
   const state = stateFor(record, request);
   const attempt = record?.attempt;
   if (record && state === "completed") return replay(record, request);
-  if (state === "mismatch") {
+  if (record && state === "mismatch") {
+    const option = /tenant|operation|resource|key/.exec(`${differingMark(record, request.marks)}`);
+    const cure =
+      option && `This key belongs to other work. Use a new key, or set the \`${option}\` option to tell them apart.`;
+    request.warn(cure ?? undefined);
     request.report("mismatch", { attempt });
     return refuse(
       "idempotency_key_reused_with_different_payload",
-      "This key was used with another payload. Send that payload, or use a new key.",
+      cure ?? "This key was used with another payload. Send that payload, or use a new key.",
     );
   }
   if (state === "held") {
     request.report("held", { attempt });
-    return retryLater("outcome_unknown", "An attempt with this key died, and is held for an operator.", HELD_RETRY_MS);
+    return keyIsHeld();
   }
   request.report("in_progress", { attempt });
   if (!record || state !== "running") return inProgress();
   // Most attempts end long before their lease does. Waiting as long again as this one has been silent backs off by itself.
   const silentMs = Date.now() - (record.history.at(-1)?.atMs ?? 0);
   return inProgress(Math.min(silentMs, record.leaseEndsAtMs - Date.now()));
+}
+
+export function keyIsHeld(): Refused {
+  return retryLater("outcome_unknown", "An attempt with this key died, and is held for an operator.", HELD_RETRY_MS);
 }
 
 async function replay(record: KeyRecord, request: KeyedRequest): Promise<Outcome> {
@@ -55,6 +70,9 @@ async function replay(record: KeyRecord, request: KeyedRequest): Promise<Outcome
 }
 
 export function storeUnavailable({ error }: Unavailable, request: KeyedRequest): Refused {
-  request.report("store_error", { reason: `${error.code ?? error.name}: ${error.message}` });
+  request.report("store_error", {
+    reason: `${typeof error.code === "string" ? error.code : error.name}: ${error.message}`,
+    error,
+  });
   return retryLater("idempotency_store_unavailable", "The idempotency store is unavailable.", 0, error);
 }

@@ -1,11 +1,18 @@
 import type { TransactWriteCommandInput } from "@aws-sdk/lib-dynamodb";
+import type { Untyped } from "../base/checks.ts";
 import type { EmitOptions } from "../format/outbox-event.ts";
 
 type Action = NonNullable<TransactWriteCommandInput["TransactItems"]>[number];
 
+/** Given the item that failed the condition, or `undefined` if there is none. */
+type OnConditionFailed = (item: Record<string, Untyped> | undefined) => unknown;
+
 export interface WriteOptions {
-  /** The answer to store when this write's condition fails. Without one, the request gets `business_conflict`. */
-  onConditionFailed?: unknown;
+  /**
+   * The result to store when this write's condition fails, or a function that makes it. `"rerun"` runs the handler
+   * again instead, with its finished steps replayed. Without one, the request gets `business_conflict`.
+   */
+  onConditionFailed?: OnConditionFailed | "rerun" | NonNullable<unknown> | null | undefined;
 }
 
 /** Writes and events that commit together or not at all. The inputs are those of lib-dynamodb's `TransactWriteCommand`. */

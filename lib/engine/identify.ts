@@ -1,19 +1,20 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { tableName } from "../base/checks.ts";
-import { IdempotencyError } from "../base/errors.ts";
+import type { Refusal } from "../base/errors.ts";
 import type { Invocation } from "../base/invocation.ts";
-import { checkKey, type Scope } from "../base/key.ts";
+import type { Scope } from "../base/key.ts";
 import { notify, type Observation, type ObservationType } from "../base/observe.ts";
 import type { TraceContext } from "../base/trace.ts";
+import type { KeyRecord } from "../format/record.ts";
 import { partitionKey } from "../format/record.ts";
 import { dynamoDb } from "../store/client.ts";
 import { KeyTable } from "../store/key-table.ts";
+import { hashMarks } from "./marks.ts";
 import type { Settings } from "./options.ts";
 import { type Refused, refuse } from "./outcome.ts";
+import { isDisabled, scopeFor } from "./scope.ts";
 import type { Source } from "./source.ts";
 
 const MOST_ISSUES = 20;
-
 const BAD_REQUEST = /^(missing_idempotency_key|invalid_idempotency_key|invalid_json)$/;
 
 /** A request as an adapter hands it to the engine. */
@@ -21,20 +22,28 @@ export interface Arrival {
   settings: Settings;
   source: Source;
   invocation: Invocation;
+  /** From `nameHandler`. */
+  handlerName?: string;
+  /** The adapter cannot run the handler twice in one invocation. */
+  runsOnce?: boolean;
 }
 
 /** A request with its key, scope and hashes worked out. */
-export interface KeyedRequest extends Arrival {
+export interface KeyedRequest extends Arrival, Pick<KeyRecord, "pk" | "requestHash" | "marks"> {
   table: KeyTable;
   scope: Scope;
-  pk: string;
-  requestHash: string;
+  /** Nobody can ask for its response again. */
+  isKeyless: boolean;
   /** Empty when the payload is `invalid`, so that only an identical earlier request matches. */
   fingerprint: string;
   input: unknown;
   invalid?: Refused;
+  /** The same request under the scope that an earlier release gave it. */
+  former?: KeyedRequest;
   trace: TraceContext | undefined;
   report(type: ObservationType, details?: Partial<Observation>): void;
+  /** Reports each warning once. */
+  warn(reason: string | false | undefined): void;
 }
 
 export function operationOf({ settings, source, invocation }: Arrival): string {
@@ -42,36 +51,38 @@ export function operationOf({ settings, source, invocation }: Arrival): string {
 }
 
 /** Gives the refusals that need no look at the table. */
-export function identify(arrival: Arrival, trace: TraceContext | undefined): Promise<KeyedRequest | Refused> {
-  return keyRequest(arrival, trace).catch((refusal) => {
-    if (!BAD_REQUEST.test(refusal?.code)) throw refusal;
+export async function identify(arrival: Arrival, trace: TraceContext | undefined): Promise<KeyedRequest | Refused> {
+  try {
+    return await (arrival.source.former ? keyRequestOfEitherRelease : keyRequest)(arrival, trace);
+  } catch (error) {
+    const refusal = error as Refusal;
+    if (!BAD_REQUEST.test(refusal?.code)) throw error;
     reportInvalid(arrival, refusal.code);
     return { kind: "refused", refusal };
-  });
+  }
 }
 
-export function reportInvalid(arrival: Arrival, reason: string): void {
+export function reportInvalid(arrival: Arrival, reason: string, error?: unknown): void {
   const { requestId } = arrival.invocation;
-  notify(arrival.settings.observe, { type: "invalid", operation: operationOf(arrival), reason, requestId });
+  notify(arrival.settings.observe, { type: "invalid", operation: operationOf(arrival), reason, requestId, error });
+}
+
+/** The former reading counts while its record lives, and for options that were written for it. */
+async function keyRequestOfEitherRelease(arrival: Arrival, trace: TraceContext | undefined): Promise<KeyedRequest> {
+  const source = { ...arrival.source, ...arrival.source.former };
+  const former = await keyRequest({ ...arrival, source }, trace).catch(() => undefined);
+  if (!former || former.invalid) return keyRequest(arrival, trace);
+  const request = await keyRequest(arrival, trace).catch(() => former);
+  return request.invalid ? former : { ...request, former };
 }
 
 async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Promise<KeyedRequest> {
   const { settings, source, invocation } = arrival;
-  const { event } = source;
   const { schema, fingerprint: choose } = settings;
   const payload = source.payload();
-  const found = settings.key ? notAsync("key", settings.key(event, payload.input ?? {})) : source.key(payload.input);
-  const key = checkKey(
-    found,
-    settings.required ?? true,
-    settings.key ? "The `key` option found none." : source.keyHint,
-  );
-  const scope: Scope = {
-    tenant: checkTenant(settings.tenant ? settings.tenant(event) || undefined : source.tenant),
-    operation: operationOf(arrival),
-    resource: `${(settings.resource ? notAsync("resource", settings.resource(event)) : source.resource) ?? ""}`,
-    key,
-  };
+  const { scope, isKeyless, marks, doubts } = scopeFor(settings, source, operationOf(arrival), payload.input);
+  if (!settings.operation && !source.operation) marks.operation = arrival.handlerName;
+  if (payload.isLossy) marks.payload = payload.requestHash;
 
   const checked = schema ? await schema["~standard"].validate(payload.input) : { value: payload.input };
   const input = checked.issues ? undefined : checked.value;
@@ -83,6 +94,7 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
     fingerprint =
       (isChosen && payload.fingerprintOf(chosen === undefined ? input : chosen)) || payload.wholeFingerprint();
   }
+
   const report: KeyedRequest["report"] = (type, details) =>
     notify(settings.observe, {
       type,
@@ -93,45 +105,51 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
       ...details,
       ...(details?.made && { made: source.loggable?.(details.made) ?? details.made }),
     });
+  const warn: KeyedRequest["warn"] = (reason) => {
+    if (!reason || settings.warned.has(reason)) return;
+    settings.warned.add(reason);
+    report("warning", { reason });
+  };
+  for (const doubt of [settings.ignored, ...doubts]) warn(doubt);
   return {
     ...arrival,
-    // A missing table or permission is thrown, but an alarm must see it too.
-    table: new KeyTable(dynamoDb(settings.client), tableName(settings.table, "table", "IDEMPOTENCY_TABLE"), (reason) =>
-      report("store_error", { reason }),
-    ),
+    table: new KeyTable(dynamoDb(settings.client), isDisabled() ? "none" : settings.table, {
+      remainingMs: invocation.remainingMs,
+      // A missing table or permission is thrown, but an alarm must see it too.
+      onRejected: (reason, error) => report("store_error", { reason, error }),
+    }),
     scope,
+    isKeyless,
     pk: partitionKey(scope),
+    marks: hashMarks(marks),
     requestHash: payload.requestHash,
     fingerprint,
     input,
     invalid: checked.issues && invalidPayload(checked.issues, payload.hint),
     trace,
     report,
+    warn,
   };
 }
 
-function notAsync(option: string, found: unknown): unknown {
-  if (found instanceof Promise) throw new IdempotencyError("invalid_options", `\`${option}\` cannot be async.`);
-  return found;
-}
-
-/** Anything but text or a number, such as a promise, would put every caller under one tenant. */
-function checkTenant(tenant: unknown): string {
-  if (typeof tenant === "string" || typeof tenant === "number") return `${tenant}`;
-  throw new IdempotencyError(
-    "missing_tenant",
-    "The request has no tenant. Add an authorizer, or pass a `tenant` option that returns text.",
-  );
-}
-
+/** Names and messages can quote the payload, so each is cut short. */
 function invalidPayload(found: readonly StandardSchemaV1.Issue[], hint = ""): Refused {
   const issues = found.slice(0, MOST_ISSUES).map(({ path = [], message }) => ({
-    path: path.map((part) => String(typeof part === "object" ? part.key : part)).join("."),
+    path: path
+      .map((part) => String(typeof part === "object" ? part.key : part))
+      .join(".")
+      .slice(0, 100),
     message: message.slice(0, 200),
   }));
-  return refuse(
-    "invalid_payload",
-    `The payload is not valid at ${JSON.stringify(issues[0]?.path.slice(0, 200) || "(root)")}.${hint}`,
-    { issues },
+  const message = `The payload is not valid at ${JSON.stringify(issues[0]?.path || "(root)")}.${hint}`;
+  return refuse("invalid_payload", message, { issues });
+}
+
+/** For a step or a hold, which only help if the message comes back under the same key. */
+export function warnOfRedrive({ source, settings, warn }: KeyedRequest): void {
+  warn(
+    source.hasTransportKey &&
+      !settings.key &&
+      "A redrive gives an SQS message a new id, so it would run again. Take `key` from its body.",
   );
 }

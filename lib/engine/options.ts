@@ -2,15 +2,15 @@ import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Untyped } from "../base/checks.ts";
-import { checkChoice, checkNumber, mustBe } from "../base/checks.ts";
-import { IdempotencyError } from "../base/errors.ts";
+import { checkChoice, checkNumber, invalidOptions, mustBe, unknownOptions } from "../base/checks.ts";
 import { logTrouble, type Observer } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
 import { type CacheOptions, ReplayCache } from "../store/cache.ts";
+import type { SharedTable } from "../store/layout.ts";
 
 export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   /** The table of keys. Default: the environment's `IDEMPOTENCY_TABLE`. */
-  table?: string;
+  table?: string | SharedTable;
   /** The table of events, needed only by `emit`. Default: the environment's `OUTBOX_TABLE`. */
   outboxTable?: string;
   /** Default: one shared client with timeouts. */
@@ -23,7 +23,7 @@ export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   resource?: (event: Event) => string | undefined;
   /** `payload` is the parsed body or message, before `schema`. Default: the `Idempotency-Key` header, or the event's id. */
   key?: (event: Event, payload: Untyped) => string | undefined;
-  /** `false` runs a request that has no key, under a random one. Default: `true`. */
+  /** `false` runs a request that has no key. Its response is not stored, and it needs no tenant. Default: `true`. */
   required?: boolean;
   /** zod, or any Standard Schema. A payload that fails is refused, and reserves nothing. */
   schema?: StandardSchemaV1<unknown, Input>;
@@ -33,6 +33,8 @@ export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   redact?: (response: Untyped) => unknown;
   /** The status for a key reused with another payload. Default: 409. */
   mismatchStatus?: 409 | 422;
+  /** With `"code"`, a thrown refusal's `name` is its code, which Step Functions can match. Default: `"class"`. */
+  errorNames?: "class" | "code";
   /** How long a key lives; never shorter than the lease. Default: 86,400. */
   ttlSeconds?: number;
   /** How long an attempt holds its key. Default: the invocation's remaining time plus 2; 300 where that is not known. */
@@ -43,6 +45,8 @@ export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   afterCrash?: "rerun" | "hold";
   /** `"at-commit"` saves a call, for handlers whose only effects are staged. Default: `"first"`. */
   reserve?: "first" | "at-commit";
+  /** `awsSdk()` from `/capture` makes the handler's own writes commit with its response. Default: none. */
+  capture?: Capture;
   /** Replays completed keys from this process's memory. Default: `false`. */
   cache?: boolean | CacheOptions;
   /** Told of every outcome and transition. Default: a warning on the console for those that need a person. */
@@ -57,24 +61,52 @@ export interface Settings extends Omit<IdempotencyOptions<Untyped, Untyped>, "ca
   waitMs: number;
   observe: Observer;
   cache: ReplayCache | undefined;
+  /** The options that nothing reads, as a warning. */
+  ignored: string | undefined;
+  /** The warnings that have been given. */
+  warned: Set<string>;
 }
 
-export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>): Settings {
-  const { ttlSeconds = 86_400, leaseSeconds, waitMs = 0, observe = logTrouble, cache } = options;
+/** What `awsSdk()` gives. */
+export interface Capture {
+  /** Takes the place of each run of the handler. */
+  run(attempt: Untyped, handler: () => unknown): unknown;
+}
+
+const CALLBACKS = ["tenant", "resource", "key", "fingerprint", "redact", "observe"] as const;
+const OTHERS =
+  "table outboxTable client operation required schema mismatchStatus errorNames ttlSeconds leaseSeconds waitMs afterCrash reserve capture cache tracer";
+
+/** `own` names the options that the adapter reads itself. */
+export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>, own: string[] = []): Settings {
+  const { ttlSeconds = 86_400, leaseSeconds, waitMs = 0, observe = logTrouble, cache, table } = options;
   checkNumber("ttlSeconds", ttlSeconds, 0.001);
   checkNumber("leaseSeconds", leaseSeconds, 0.001);
   checkNumber("waitMs", waitMs, 0);
-  for (const name of ["tenant", "resource", "key", "fingerprint", "redact", "observe"] as const) {
+  for (const name of CALLBACKS) {
     if (options[name] !== undefined && typeof options[name] !== "function") throw mustBe(name, "a function");
   }
   if (options.schema && !options.schema["~standard"]) throw mustBe("schema", "a Standard Schema, such as zod's");
   checkChoice("afterCrash", options.afterCrash, ["rerun", "hold"]);
   checkChoice("reserve", options.reserve, ["first", "at-commit"]);
-  if (options.reserve === "at-commit" && options.afterCrash === "hold") {
-    throw new IdempotencyError("invalid_options", '`reserve: "at-commit"` leaves no record for `afterCrash` to hold.');
+  checkChoice("errorNames", options.errorNames, ["class", "code"]);
+  if (options.reserve === "at-commit" && (options.afterCrash === "hold" || options.capture)) {
+    throw invalidOptions('`reserve: "at-commit"` leaves no record for `afterCrash` to hold, or for `capture` to mark.');
   }
   const limits = cache === true ? {} : cache || undefined;
   checkNumber("cache.maxEntries", limits?.maxEntries, 1);
   checkNumber("cache.maxBytes", limits?.maxBytes, 1);
-  return { ...options, ttlSeconds, waitMs, observe, cache: limits && new ReplayCache(limits) };
+  const ignored =
+    unknownOptions(options, [...CALLBACKS, ...OTHERS.split(" "), ...own]) ??
+    unknownOptions(limits, ["maxEntries", "maxBytes"]) ??
+    unknownOptions(typeof table === "object" ? table : {}, ["name", "partitionKey", "sortKey", "ttlAttribute"]);
+  return {
+    ...options,
+    ttlSeconds,
+    waitMs,
+    observe,
+    cache: limits && new ReplayCache(limits),
+    ignored,
+    warned: new Set(),
+  };
 }

@@ -8,7 +8,9 @@ export interface Owner {
   readonly ownership: Ownership;
   /** What `id()` has given out. */
   readonly ids: Set<string>;
-  /** Throws once the attempt has ended. */
+  /** Runs a call of the handler's to the kit. If it throws, the attempt can no longer commit, caught or not. */
+  orSpoil(call: () => void): void;
+  /** Throws once the attempt has ended, or is spoiled. */
   assertOpen(): void;
   report(type: ObservationType, details?: Partial<Observation>): void;
 }
@@ -16,6 +18,12 @@ export interface Owner {
 /** Why a commit or a step did not go through. */
 export type Failure =
   | Exclude<NotWritten, { kind: "condition-failed" }>
-  /** `result` is the `onConditionFailed` of the write. */
-  | { kind: "condition-failed"; result: unknown }
+  | { kind: "condition-failed"; ask(): Promise<ConditionResult> }
   | { kind: "step-unknown"; step: string; retryAfterMs?: number; cause?: unknown };
+
+/** From a write's `onConditionFailed`. */
+export interface ConditionResult {
+  result?: unknown;
+  /** A function in a step's `prepare` made it, knowing the results of the steps before. */
+  isInformed?: boolean;
+}

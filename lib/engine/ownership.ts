@@ -1,21 +1,23 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import type { KeyRecord } from "../format/record.ts";
 import type { Changes } from "../format/transitions.ts";
-import { released } from "../format/transitions.ts";
+import { held, released } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
 import { canTakeOver, outcomeForDuplicate, stateFor, storeUnavailable } from "./duplicate.ts";
 import type { KeyedRequest } from "./identify.ts";
 import type { Outcome } from "./outcome.ts";
 
-/** An attempt's hold on its record: how it writes, and how it lets go. */
+export type LetGo = "release" | "held";
+
+/** An attempt's claim to its record: how it writes, and how it lets go. */
 export interface Ownership {
   /** As last written. */
   record: KeyRecord;
   /** Why no step can run, if none can. */
-  forbidsSteps?: string;
+  forbidsSteps?: string | undefined;
   write(changesTo: (record: KeyRecord) => Changes, actions: TransactWriteItem[]): Promise<Written>;
   /** Ends without a commit. Gives `outcome`, unless another attempt has completed this key. */
-  release(reason: string, outcome: Outcome): Promise<Outcome>;
+  letGo(how: LetGo, reason: string, outcome: Outcome): Promise<Outcome>;
   /** A write was blocked by this record of another attempt. */
   lost(found: KeyRecord | undefined): Promise<Outcome>;
 }
@@ -37,11 +39,22 @@ export function reservedKey(request: KeyedRequest, record: KeyRecord): Ownership
       lastWrite = next;
       return next;
     },
-    async release(reason, outcome) {
+    async letGo(how, reason, outcome) {
+      const changesTo = how === "held" ? held : released;
       // A release that fails must not hide why the attempt ended. The lease runs out instead.
-      const written = await ownership.write((latest) => released(latest, reason), []).catch(() => undefined);
+      const written = await ownership
+        .write((latest) => changesTo(latest, reason, request.settings.ttlSeconds), [])
+        .catch(() => undefined);
       const { attempt } = record;
-      if (written?.kind === "written") request.report("release", { attempt, reason, transition: "processing->failed" });
+      if (written?.kind === "written") {
+        const transition = how === "held" ? undefined : "processing->failed";
+        request.report(how, {
+          attempt,
+          reason,
+          transition,
+          ...(outcome.kind === "thrown" && { error: outcome.error }),
+        });
+      }
       if (written?.kind === "unavailable") storeUnavailable(written, request);
       if (written?.kind !== "blocked") return outcome;
       request.report("lost_key", { attempt });
@@ -72,7 +85,7 @@ export function unreservedKey(request: KeyedRequest, record: KeyRecord): Ownersh
       const { pk: _pk, ...replacement } = next;
       return table.change(found, replacement, actions);
     },
-    async release(reason, outcome) {
+    async letGo(_how, reason, outcome) {
       // A duplicate's run can fail just because the first one committed, and must then get the first one's response.
       const found = await table.read(request.pk);
       if (found.kind === "unavailable") return storeUnavailable(found, request);
@@ -83,4 +96,20 @@ export function unreservedKey(request: KeyedRequest, record: KeyRecord): Ownersh
       return outcome;
     },
   };
+}
+
+/** For `IDEMPOTENCY_DISABLED`: there is no record, and what is staged is sent by itself. */
+export function noKey(request: KeyedRequest, record: KeyRecord): Ownership {
+  request.warn("IDEMPOTENCY_DISABLED is set: every duplicate runs. Unset it outside tests.");
+  const ownership: Ownership = {
+    ...unreservedKey(request, record),
+    forbidsSteps: undefined,
+    async write(changesTo, actions) {
+      const changes = changesTo(ownership.record);
+      const failure = actions.length ? await request.table.sendWithoutRecord(actions) : undefined;
+      return failure ?? { kind: "written", record: Object.assign(record, changes) };
+    },
+    letGo: async (_how, _reason, outcome) => outcome,
+  };
+  return ownership;
 }

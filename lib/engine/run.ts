@@ -1,7 +1,8 @@
 // One request, from top to bottom. Start reading here.
 import { startSpan } from "../base/trace.ts";
-import { Attempt } from "./attempt.ts";
+import { Attempt, refuseSecondLayer } from "./attempt.ts";
 import { claim } from "./claim.ts";
+import type { Rerun } from "./ending.ts";
 import { endAttempt } from "./ending.ts";
 import type { Idempotency } from "./handler-api.ts";
 import type { Arrival } from "./identify.ts";
@@ -15,7 +16,12 @@ export type Begun = { kind: "won"; attempt: Attempt } | Outcome;
 export async function runOnce(arrival: Arrival, handler: (idempotency: Idempotency) => unknown): Promise<Outcome> {
   const begun = await begin(arrival);
   if (begun.kind !== "won") return begun;
-  return end(begun.attempt, await begun.attempt.run(handler));
+  for (let { attempt } = begun; ; ) {
+    const outcome = await end(attempt, await attempt.run(handler));
+    if (outcome.kind !== "rerun") return outcome;
+    // What the handler read has changed, and nothing was written. It reads again, under the same ownership.
+    attempt = new Attempt(attempt.request, attempt.ownership, attempt.span, attempt.runs + 1);
+  }
 }
 
 /** Decides whether the handler runs. Never rejects. */
@@ -28,6 +34,7 @@ export async function begin(arrival: Arrival): Promise<Begun> {
       // Which key is it, whose, and for what payload? A request that cannot say is refused.
       const request = await identify(arrival, span.context);
       if ("kind" in request) return request;
+      refuseSecondLayer(request);
       // Reserve the key, or take it over. A duplicate gets a replay or a refusal instead.
       const claimed = await claim(request);
       return "kind" in claimed ? claimed : { kind: "won", attempt: new Attempt(request, claimed, span) };
@@ -38,8 +45,8 @@ export async function begin(arrival: Arrival): Promise<Begun> {
 }
 
 /** Commits what the handler staged together with its result, or lets the key go. Never rejects. */
-export async function end(attempt: Attempt, exit: Exit): Promise<Outcome> {
+export async function end(attempt: Attempt, exit: Exit): Promise<Outcome | Rerun> {
   const outcome = await attempt.span.run(() => endAttempt(attempt, exit)).catch(thrown);
-  attempt.span.end(outcome.kind === "thrown");
+  if (outcome.kind !== "rerun") attempt.span.end(outcome.kind === "thrown");
   return outcome;
 }

@@ -7,7 +7,7 @@ export interface Source {
   /** What the options' callbacks are given. */
   event: unknown;
   /** Throws `invalid_json`. */
-  payload(): Payload;
+  payload(): Payload & { /** Its `input` lost bytes that were not UTF-8. */ isLossy?: boolean };
   /** The defaults of the options of the same names. `tenant` is `undefined` where one is needed and none is known. */
   key(input: unknown): string | undefined;
   tenant: string | undefined;
@@ -15,14 +15,34 @@ export interface Source {
   resource?: string;
   /** Ends the message about a missing key. */
   keyHint: string;
+  /** Default: 4,096, which holds the name of any S3 object as an event encodes it. */
+  maxKeyLength?: number;
+  /** The default key is lost when the message is redriven. */
+  hasTransportKey?: boolean;
+  /** Only Lambda's own two retries bring it again. */
+  isAsync?: boolean;
+  /** What the default scope leaves out. */
+  marks?: Marks;
+  /** Why the default tenant may not be one caller. */
+  tenantDoubt?: string | undefined;
+  /** How format 1 was first given this event, where that led to another record. */
+  former?: Partial<Source> | undefined;
   trace?: TraceContext;
   /** How to read a handler's result. Default: every result is a success. */
   classify?(result: unknown): Verdict;
   /** A `createdResource` without what must not be logged. */
   loggable?(createdResource: string): string | undefined;
+  /** Puts back what a `redact` dropped and a replay needs. */
+  mendRedacted?(redacted: unknown, result: unknown): unknown;
   /** Puts an outcome in the source's own terms: the value to return, or a throw. */
   respond(outcome: Outcome): unknown;
 }
+
+/**
+ * Facts that tell two requests apart although they have the same scope and key. The first word of a name is the option
+ * that would keep them apart: a request that differs from a record in such a fact is refused. `route` only warns.
+ */
+export type Marks = Record<string, unknown>;
 
 export interface Verdict {
   /** A `final-error` is stored like a `success`. A `retryable` result is not, so that a retry runs again. */

@@ -1,21 +1,25 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
-import { marshall, type marshallOptions } from "@aws-sdk/util-dynamodb";
-import { tableName } from "../base/checks.ts";
+import { marshall, type marshallOptions, unmarshall } from "@aws-sdk/util-dynamodb";
+import { tableName, unknownOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Item } from "../format/item.ts";
 import { itemBytes } from "../format/item.ts";
 import type { EmitOptions } from "../format/outbox-event.ts";
 import { outboxItem } from "../format/outbox-event.ts";
 import { derivedId } from "../format/record.ts";
-import { marshallOptionsOf } from "../store/client.ts";
+import { translationOf } from "../store/client.ts";
 import type { NotWritten } from "../store/key-table.ts";
 import type { Transaction, WriteOptions } from "./handler-api.ts";
-import type { Failure, Owner } from "./owner.ts";
+import type { ConditionResult, Failure, Owner } from "./owner.ts";
+import { isDisabled } from "./scope.ts";
 
 // DynamoDB allows 100 actions and 4 MiB. The key's record takes one action and, response aside, under 140 KB.
 const MAX_ACTIONS = 99;
 const MAX_BYTES = 4 * 1024 * 1024 - 140_000;
 const MAX_ITEM_BYTES = 400 * 1024;
+
+const WRITE_MEMBERS =
+  "TableName ConditionExpression ExpressionAttributeNames ExpressionAttributeValues ReturnValuesOnConditionCheckFailure";
 
 const ALWAYS: marshallOptions = { removeUndefinedValues: true, convertTopLevelContainer: false };
 
@@ -24,6 +28,7 @@ interface Marshalled {
   Item?: Item;
   Key?: Item;
   ExpressionAttributeValues?: Item;
+  ReturnValuesOnConditionCheckFailure?: string;
 }
 
 /** Collects one transaction. What would stop its commit is refused at the call that causes it. */
@@ -39,11 +44,11 @@ export class StagedTransaction {
 
   /** Plain functions, so that a handler can destructure them. */
   readonly api: Transaction = {
-    put: (input, options) => this.#stage("Put", input, options),
-    update: (input, options) => this.#stage("Update", input, options),
-    delete: (input, options) => this.#stage("Delete", input, options),
-    check: (input, options) => this.#stage("ConditionCheck", input, options),
-    emit: (type, data, options) => this.#emit(type, data, options),
+    put: (input, options) => this.#owner.orSpoil(() => this.#stage("Put", input, options)),
+    update: (input, options) => this.#owner.orSpoil(() => this.#stage("Update", input, options)),
+    delete: (input, options) => this.#owner.orSpoil(() => this.#stage("Delete", input, options)),
+    check: (input, options) => this.#owner.orSpoil(() => this.#stage("ConditionCheck", input, options)),
+    emit: (type, data, options) => this.#owner.orSpoil(() => this.#emit(type, data, options)),
   };
 
   /** `name` keeps the ids of one transaction's events apart from another's. */
@@ -64,15 +69,32 @@ export class StagedTransaction {
 
   /** For failed conditions, finds the first `onConditionFailed` among their writes. */
   explain(written: NotWritten): Failure {
-    if (written.kind !== "condition-failed") return written;
-    const results = written.positions.map((at) => this.#conditionResults[at]);
-    return { kind: written.kind, result: results.find((result) => result !== undefined) };
+    return written.kind === "condition-failed" ? { kind: written.kind, ask: () => this.#ask(written) } : written;
+  }
+
+  async #ask(written: NotWritten & { kind: "condition-failed" }): Promise<ConditionResult> {
+    const { client } = this.#owner.request.settings;
+    for (const { position, item } of written.failed) {
+      const given = this.#conditionResults[position];
+      const isFunction = typeof given === "function";
+      const result = await (isFunction
+        ? given(item && unmarshall(item, translationOf(client)?.unmarshallOptions))
+        : given);
+      // JSON would make `{}` or nothing of these, and HTTP a 200.
+      if (result?.stack || /function|symbol/.test(typeof result))
+        throw invalidWrite("`onConditionFailed` must give a result, not an error.");
+      if (result !== undefined) return { result, isInformed: isFunction && this.#sealed };
+    }
+    return {};
   }
 
   #emit(type: string, data: unknown, options: EmitOptions = {}): void {
     const { request, ownership, ids } = this.#owner;
     const { settings, scope, trace } = request;
     const { version, subject = scope.resource || ids.values().next().value } = options;
+    request.warn(unknownOptions(options, ["subject", "version"]));
+    // A unit test has no outbox.
+    if (isDisabled() && !(settings.outboxTable || process.env.OUTBOX_TABLE)) return;
     const position = this.eventIds.length;
     const id = derivedId(ownership.record, "event", `${this.#name} ${position}`);
     this.#add("Put", {
@@ -90,18 +112,21 @@ export class StagedTransaction {
   ): void {
     const write: Marshalled = { ...input };
     const part = action === "Put" ? "Item" : "Key";
-    if (!write.TableName || !write[part]) {
-      throw new IdempotencyError("invalid_write", `A ${action} needs a TableName and its ${part}.`);
-    }
-    const rules = Object.assign({}, marshallOptionsOf(this.#owner.request.settings.client), ALWAYS);
+    if (!write.TableName || !write[part]) throw invalidWrite(`A ${action} needs a TableName and its ${part}.`);
+    const { settings, warn } = this.#owner.request;
+    const known = [part, ...WRITE_MEMBERS.split(" "), ...(action === "Update" ? ["UpdateExpression"] : [])];
+    const ignored = unknownOptions(input, known);
+    if (/`(expected|condition\w*)` is/i.test(`${ignored}`))
+      throw invalidWrite(`A condition must be a \`ConditionExpression\`: ${ignored}`);
+    warn(ignored ?? unknownOptions(options, ["onConditionFailed"]));
+    if (typeof options?.onConditionFailed === "function") write.ReturnValuesOnConditionCheckFailure = "ALL_OLD";
+    const rules = { ...translationOf(settings.client)?.marshallOptions, ...ALWAYS };
     try {
       for (const name of [part, "ExpressionAttributeValues"] as const) {
         write[name] &&= marshall(write[name], rules) as Item;
       }
     } catch (cause) {
-      throw new IdempotencyError("invalid_write", `A write to ${write.TableName} cannot be stored. ${cause}`, {
-        cause,
-      });
+      throw invalidWrite(`A write to ${write.TableName} cannot be stored. ${cause}`, cause);
     }
     this.#add(action, write, options);
   }
@@ -127,6 +152,10 @@ export class StagedTransaction {
     this.#conditionResults.push(options?.onConditionFailed);
     this.actions.push({ [action]: write });
   }
+}
+
+function invalidWrite(message: string, cause?: unknown): IdempotencyError {
+  return new IdempotencyError("invalid_write", message, { cause });
 }
 
 function tooLarge({ TableName }: Marshalled, limit: string): IdempotencyError {

@@ -6,7 +6,7 @@ import type { TraceContext } from "../base/trace.ts";
 /** Raised when the meaning of a stored attribute, hash or derived id changes. */
 export const RECORD_FORMAT = 1;
 
-/** All of a record's steps, as JSON. The rest of the item is kept for the response. */
+/** The results of all of a record's steps. The rest of the item is kept for the response. */
 export const MAX_STEPS_BYTES = 100_000;
 
 export interface StepRecord {
@@ -25,10 +25,20 @@ export interface StepRecord {
   renamedFrom?: string;
 }
 
+/** Each step takes this much beside its name and result. The first few fit in the item's slack. */
+const STEP_OVERHEAD_BYTES = 100;
+
+export function fitsRecord(steps: StepRecord[]): boolean {
+  const bytesOf = (texts: unknown[]): number => Buffer.byteLength(texts.join(""));
+  const results = bytesOf(steps.map(({ result }) => result));
+  const overhead = bytesOf(steps.map(({ name }) => name)) + steps.length * STEP_OVERHEAD_BYTES;
+  return results + Math.max(0, overhead - 5000) <= MAX_STEPS_BYTES;
+}
+
 export interface HistoryEntry {
   atMs: number;
   attempt: number;
-  event: "reserved" | "taken_over" | "released" | "completed" | "step_opened" | "step_done" | "resolved";
+  event: "reserved" | "taken_over" | "released" | "held" | "completed" | "step_opened" | "step_done" | "resolved";
   /** The invocation's request id, a step's name, or why the key was released. */
   note?: string;
 }
@@ -48,11 +58,14 @@ export interface KeyRecord extends Scope {
   attempt: number;
   leaseEndsAtMs: number;
   createdAtMs: number;
-  /** Epoch seconds, for TTL. Absent from the first step until completion. */
+  /** Epoch seconds, for TTL. Absent from the first step until completion, and while a crash would leave the key held. */
   expiresAt?: number;
   /** The latest transitions, for operators. */
   history: HistoryEntry[];
+  /** The attempt that owns the key, not a later deploy, decides whether its death holds it. */
   afterCrash?: "hold";
+  /** Short hashes of what its scope leaves out, which tell different work under one key apart. */
+  marks?: Record<string, string>;
   steps?: StepRecord[];
   /** JSON of `{ result }`, as text or deflated. A completed record with neither this nor parts cannot be replayed. */
   response?: string | Uint8Array;

@@ -17,16 +17,14 @@ export const MOST_EVENTS_KEPT = 200;
 
 export function reserved(
   scope: Scope,
-  hashes: Pick<KeyRecord, "pk" | "fingerprint" | "requestHash">,
+  hashes: Pick<KeyRecord, "pk" | "fingerprint" | "requestHash" | "marks">,
   lease: Lease,
 ): KeyRecord {
   const atMs = Date.now();
   return {
     pk: hashes.pk,
-    tenant: scope.tenant,
-    operation: scope.operation,
-    resource: scope.resource,
-    key: scope.key,
+    ...scope,
+    marks: hashes.marks,
     fingerprint: hashes.fingerprint,
     requestHash: hashes.requestHash,
     afterCrash: lease.afterCrash,
@@ -37,7 +35,7 @@ export function reserved(
     attempt: 1,
     leaseEndsAtMs: lease.endsAtMs,
     createdAtMs: atMs,
-    expiresAt: expiry(lease.ttlSeconds, lease.endsAtMs),
+    expiresAt: lease.afterCrash ? undefined : expiry(lease.ttlSeconds, lease.endsAtMs),
     history: [{ atMs, attempt: 1, event: "reserved", note: lease.requestId }],
   };
 }
@@ -49,13 +47,22 @@ export function takenOver(record: KeyRecord, lease: Lease): Changes {
     attempt,
     afterCrash: lease.afterCrash,
     leaseEndsAtMs: lease.endsAtMs,
-    expiresAt: record.steps ? undefined : expiry(lease.ttlSeconds, lease.endsAtMs),
+    expiresAt: record.steps || lease.afterCrash ? undefined : expiry(lease.ttlSeconds, lease.endsAtMs),
     history: remember({ ...record, attempt }, "taken_over", lease.requestId),
   };
 }
 
-export function released(record: KeyRecord, reason: string): Changes {
-  return { status: "failed", history: remember(record, "released", reason) };
+export function released(record: KeyRecord, reason: string, ttlSeconds: number): Changes {
+  return {
+    status: "failed",
+    expiresAt: record.steps ? undefined : (record.expiresAt ?? expiry(ttlSeconds, 0)),
+    history: remember(record, "released", reason),
+  };
+}
+
+/** Under `afterCrash: "hold"`, a lease that has ended is a held key. */
+export function held(record: KeyRecord, reason: string): Changes {
+  return { leaseEndsAtMs: Date.now(), history: remember(record, "held", reason) };
 }
 
 /** Forgetting a step would let its call be made again, so the record stops expiring. */

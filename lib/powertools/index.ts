@@ -33,12 +33,15 @@ const REPORTS: Record<Seen["type"], [metric: string, level: Level]> = {
   step_unknown: ["IdempotencyStepUnknown", "warn"],
   conflict_after_step: ["IdempotencyConflictAfterStep", "warn"],
   store_error: ["IdempotencyStoreError", "error"],
+  unprotected: ["IdempotencyUnprotected", "warn"],
+  warning: ["IdempotencyWarning", "warn"],
   event_sent: ["OutboxSent", "info"],
   event_failed: ["OutboxFailed", "warn"],
   event_parked: ["OutboxParked", "error"],
   outbox_backlog: ["OutboxSweep", "debug"],
   webhook_delivered: ["WebhookDelivered", "info"],
   webhook_failed: ["WebhookFailed", "warn"],
+  webhook_dropped: ["WebhookDropped", "info"],
 };
 
 /** A takeover after a release is an ordinary retry. Only one after a dead lease means that something crashed. */
@@ -51,7 +54,8 @@ export function powertoolsObserver({ logger, metrics }: PowertoolsObserverOption
     const [counter, level] = isRetry ? RETRY : REPORTS[seen.type];
     const subject = "ageMs" in seen ? "outbox" : "idempotency";
     // Nothing is kept on either object between calls, since many invocations can share them.
-    logger?.[level](`${subject} ${seen.type}`, { [subject]: seen });
+    // An error's message may quote a body.
+    logger?.[level](`${subject} ${seen.type}`, { [subject]: { ...seen, error: undefined } });
     metrics?.singleMetric().addMetric(counter, "Count", 1);
     for (const measure of measuresOf(seen)) metrics?.singleMetric().addMetric(...measure);
   };

@@ -3,7 +3,7 @@ import type { KeyRecord } from "../format/record.ts";
 export interface CacheOptions {
   /** Default: 1,000. */
   maxEntries?: number;
-  /** Bounds the stored responses together. Default: 8 MiB. */
+  /** Bounds the stored responses and their keys together. Default: 8 MiB. */
   maxBytes?: number;
 }
 
@@ -23,7 +23,14 @@ export class ReplayCache {
     return this.#records.get(pk);
   }
 
-  keep(record: KeyRecord): void {
+  keep(completed: KeyRecord): void {
+    // Only what a replay reads, and a copy: a slice of text or of a buffer keeps all that it was cut from.
+    const { steps: _steps, ids: _ids, events: _events, response, ...rest } = completed;
+    const record = structuredClone({
+      ...rest,
+      history: [],
+      response: typeof response === "object" ? new Uint8Array(response) : response,
+    });
     this.#drop(record.pk);
     if (bytesOf(record) > this.#maxBytes) return;
     this.#records.set(record.pk, record);
@@ -41,5 +48,6 @@ export class ReplayCache {
 }
 
 function bytesOf(record: KeyRecord | undefined): number {
-  return Buffer.byteLength(record?.response ?? "");
+  const texts = record && [record.tenant, record.operation, record.resource, record.key, record.made];
+  return Buffer.byteLength(record?.response ?? "") + Buffer.byteLength(texts?.join("") ?? "");
 }

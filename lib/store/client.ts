@@ -1,6 +1,5 @@
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
-import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
-import type { marshallOptions } from "@aws-sdk/util-dynamodb";
+import type { DynamoDBDocumentClient, TranslateConfig } from "@aws-sdk/lib-dynamodb";
 
 type GivenClient = DynamoDBClient | DynamoDBDocumentClient | undefined;
 
@@ -17,6 +16,6 @@ export function dynamoDb(given: GivenClient): DynamoDBClient {
 }
 
 /** A document client's own rules apply to staged writes too. */
-export function marshallOptionsOf(given: GivenClient): marshallOptions | undefined {
-  return (given as DynamoDBDocumentClient | undefined)?.config?.translateConfig?.marshallOptions;
+export function translationOf(given: GivenClient): TranslateConfig | undefined {
+  return (given as DynamoDBDocumentClient | undefined)?.config?.translateConfig;
 }

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import {
+  type CancellationReason,
   type DynamoDBClient,
   GetItemCommand,
   type Put,
@@ -9,12 +10,15 @@ import {
   type Update,
   UpdateItemCommand,
 } from "@aws-sdk/client-dynamodb";
-import { convertToAttr, marshall, unmarshall } from "@aws-sdk/util-dynamodb";
+import { convertToAttr } from "@aws-sdk/util-dynamodb";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Item } from "../format/item.ts";
 import { type KeyRecord, RECORD_FORMAT } from "../format/record.ts";
 import type { Changes } from "../format/transitions.ts";
-import { type DynamoDbError, type FailureKind, type SendFailure, sendWithRetries } from "./retry.ts";
+import type { Layout, SharedTable } from "./layout.ts";
+import { decodeRecord, layoutOf, WITHOUT_UNDEFINED } from "./layout.ts";
+import type { CallLimit, Stake } from "./retry.ts";
+import { type DynamoDbError, type FailureKind, failureKind, type SendFailure, sendWithRetries } from "./retry.ts";
 
 /** DynamoDB gave no usable answer. Only after `"unknown"` may a write have been applied. */
 export type Unavailable = { kind: "unavailable"; why: FailureKind; error: DynamoDbError };
@@ -22,54 +26,63 @@ export type Unavailable = { kind: "unavailable"; why: FailureKind; error: Dynamo
 export type NotWritten =
   /** The record is not as the writer last saw it. */
   | { kind: "blocked"; record: KeyRecord | undefined }
-  /** The positions of the accompanying actions whose conditions failed. */
-  | { kind: "condition-failed"; positions: number[] }
+  /** The accompanying actions whose conditions failed, each with the item that it found, if it asked for that. */
+  | { kind: "condition-failed"; failed: { position: number; item: Item | undefined }[] }
   | Unavailable;
 
 export type Written = { kind: "written"; record: KeyRecord } | NotWritten;
 
-const WITHOUT_UNDEFINED = { removeUndefinedValues: true };
+interface Caller {
+  /** Every call ends within this time. Default: there is no deadline. */
+  remainingMs?(): number;
+  /** Told why DynamoDB will never accept a request, before that is thrown. */
+  onRejected?(message: string, error: unknown): void;
+}
 
 /** Every expression on the idempotency table. */
 export class KeyTable {
   readonly #client: DynamoDBClient;
-  readonly #onRejected: ((message: string) => void) | undefined;
-  readonly name: string;
+  readonly #caller: Caller;
+  readonly layout: Layout;
 
-  constructor(client: DynamoDBClient, name: string, onRejected?: (message: string) => void) {
+  constructor(client: DynamoDBClient, table: string | SharedTable | undefined, caller: Caller = {}) {
     this.#client = client;
-    this.#onRejected = onRejected;
-    this.name = name;
+    this.#caller = caller;
+    this.layout = layoutOf(table);
   }
 
   /** Writes a record where there is none, or only an expired one. */
   create(record: KeyRecord, actions: TransactWriteItem[] = []): Promise<Written> {
+    const { name, keyNames, attribute, encode } = this.layout;
     const Put: Put = {
-      TableName: this.name,
-      Item: marshall(record, WITHOUT_UNDEFINED),
-      ConditionExpression: "attribute_not_exists(pk) OR (expiresAt <= :now AND #format <= :format)",
-      ExpressionAttributeNames: { "#format": "format" },
+      TableName: name,
+      Item: encode(record),
+      ConditionExpression: "attribute_not_exists(#pk) OR (#expiresAt <= :now AND #format <= :format)",
+      ExpressionAttributeNames: {
+        "#pk": keyNames[0],
+        "#expiresAt": attribute("expiresAt"),
+        "#format": attribute("format"),
+      },
       ExpressionAttributeValues: {
         ":now": { N: `${Math.floor(Date.now() / 1000)}` },
         ":format": { N: `${RECORD_FORMAT}` },
       },
       ReturnValuesOnConditionCheckFailure: "ALL_OLD",
     };
-    // A conflict on a reservation means that the key's owner is committing. Sending it again could cancel that commit.
-    const giveUpOn = record.status === "processing" ? "conflict" : undefined;
-    return this.#write(record, { Put }, actions, giveUpOn);
+    return this.#write(record, { Put }, actions, record.status === "processing" ? "reservation" : "finished work");
   }
 
   /** Changes a record only if nobody has written it since it was `seen`, and sets a new fence. */
   change(seen: KeyRecord, changes: Changes, actions: TransactWriteItem[] = []): Promise<Written> {
+    const { layout } = this;
     const fence = randomUUID();
-    const names: Record<string, string> = { "#fence": "fence" };
+    const names: Record<string, string> = { "#fence": layout.attribute("fence") };
     const values: Item = { ":seen": { S: seen.fence }, ":fence": { S: fence } };
     let set = "SET #fence = :fence";
     let remove = "";
     for (const [name, value] of Object.entries(changes)) {
       if (name === "fence") continue;
-      names[`#${name}`] = name;
+      names[`#${name}`] = layout.attribute(name);
       if (value === undefined) remove += `${remove ? "," : " REMOVE"} #${name}`;
       else {
         set += `, #${name} = :${name}`;
@@ -77,35 +90,48 @@ export class KeyTable {
       }
     }
     const Update: Update = {
-      TableName: this.name,
-      Key: { pk: { S: seen.pk } },
+      TableName: layout.name,
+      Key: layout.key(seen.pk),
       UpdateExpression: set + remove,
       ConditionExpression: "#fence = :seen",
       ExpressionAttributeNames: names,
       ExpressionAttributeValues: values,
       ReturnValuesOnConditionCheckFailure: "ALL_OLD",
     };
-    return this.#write(Object.assign({}, seen, changes, { fence }), { Update }, actions);
+    return this.#write(Object.assign({}, seen, changes, { fence }), { Update }, actions, "finished work");
+  }
+
+  /** `undefined` once they are written. With no fence, they are sent only once. */
+  async sendWithoutRecord(TransactItems: TransactWriteItem[]): Promise<NotWritten | undefined> {
+    try {
+      await this.#client.send(new TransactWriteItemsCommand({ TransactItems }));
+      return undefined;
+    } catch (error) {
+      if (failureKind(error as DynamoDbError) !== "condition") throw error;
+      return conditionsFailed((error as DynamoDbError).CancellationReasons ?? []);
+    }
   }
 
   async read(pk: string): Promise<{ kind: "read"; record: KeyRecord | undefined } | Unavailable> {
     const found = await this.readItem(pk);
-    return found.kind === "read" ? { kind: "read", record: found.item && decodeRecord(found.item) } : found;
+    return found.kind === "read"
+      ? { kind: "read", record: found.item && decodeRecord(found.item, this.layout) }
+      : found;
   }
 
   async readItem(pk: string): Promise<{ kind: "read"; item: Item | undefined } | Unavailable> {
-    const input = { TableName: this.name, Key: { pk: { S: pk } }, ConsistentRead: true };
-    const reply = await sendWithRetries(() => this.#client.send(new GetItemCommand(input)));
-    return reply.kind === "sent" ? { kind: "read", item: reply.output.Item } : this.#unavailable(reply, [this.name]);
+    const input = { TableName: this.layout.name, Key: this.layout.key(pk), ConsistentRead: true };
+    const reply = await sendWithRetries(
+      (limit) => this.#client.send(new GetItemCommand(input), limit),
+      this.#caller.remainingMs,
+    );
+    return reply.kind === "sent"
+      ? { kind: "read", item: reply.output.Item }
+      : this.#unavailable(reply, [input.TableName]);
   }
 
-  async #write(
-    next: KeyRecord,
-    own: OwnAction,
-    actions: TransactWriteItem[],
-    giveUpOn?: FailureKind,
-  ): Promise<Written> {
-    const reply = await sendWithRetries(() => this.#send(own, actions), giveUpOn);
+  async #write(next: KeyRecord, own: OwnAction, actions: TransactWriteItem[], stake: Stake): Promise<Written> {
+    const reply = await sendWithRetries((limit) => this.#send(own, actions, limit), this.#caller.remainingMs, stake);
     if (reply.kind === "sent") return { kind: "written", record: next };
     if (reply.kind !== "condition") {
       return this.#unavailable(
@@ -116,22 +142,24 @@ export class KeyTable {
 
     const [ownReason, ...reasons] = reply.error.CancellationReasons ?? [];
     if (ownReason && ownReason.Code !== "ConditionalCheckFailed") {
-      const positions = reasons.flatMap((reason, at) => (reason.Code === "ConditionalCheckFailed" ? [at] : []));
-      return { kind: "condition-failed", positions };
+      return conditionsFailed(reasons);
     }
     // Some servers leave the old item out of the error.
     const item = (ownReason ?? reply.error).Item;
-    const found = item ? ({ kind: "read", record: decodeRecord(item) } as const) : await this.read(next.pk);
+    const found = item
+      ? ({ kind: "read", record: decodeRecord(item, this.layout) } as const)
+      : await this.read(next.pk);
     if (found.kind === "unavailable") return { ...found, why: "unknown" };
     // A write whose reply was lost is sent again: the record that blocks us can be our own.
     if (found.record?.fence === next.fence) return { kind: "written", record: next };
     return { kind: "blocked", record: found.record };
   }
 
-  #send(own: OwnAction, actions: TransactWriteItem[]): Promise<unknown> {
-    if (actions.length) return this.#client.send(new TransactWriteItemsCommand({ TransactItems: [own, ...actions] }));
-    if ("Put" in own) return this.#client.send(new PutItemCommand(own.Put));
-    return this.#client.send(new UpdateItemCommand(own.Update));
+  #send(own: OwnAction, actions: TransactWriteItem[], limit: CallLimit): Promise<unknown> {
+    if (actions.length)
+      return this.#client.send(new TransactWriteItemsCommand({ TransactItems: [own, ...actions] }), limit);
+    if ("Put" in own) return this.#client.send(new PutItemCommand(own.Put), limit);
+    return this.#client.send(new UpdateItemCommand(own.Update), limit);
   }
 
   /** A request that DynamoDB will never accept is a mistake to throw, not an outage to wait out. */
@@ -141,19 +169,16 @@ export class KeyTable {
     // Two puts to one item cannot be seen while staging, since a put does not say which attributes are its key.
     const code = /multiple operations on one item/.test(reason) ? "duplicate_write" : "store_rejected";
     const message = `DynamoDB refused a request to ${[...new Set(tables)].join(", ")}. ${error.name}: ${reason}`;
-    if (code === "store_rejected") this.#onRejected?.(message);
+    if (code === "store_rejected") this.#caller.onRejected?.(message, error);
     throw new IdempotencyError(code, message, { cause: error });
   }
 }
 
 type OwnAction = { Put: Put } | { Update: Update };
 
-export function decodeRecord(item: Item): KeyRecord {
-  if (item.format?.N !== `${RECORD_FORMAT}`) {
-    throw new IdempotencyError(
-      "unsupported_record_format",
-      `This key's record has format ${item.format?.N}; this release reads ${RECORD_FORMAT}. Upgrade the kit.`,
-    );
-  }
-  return unmarshall(item) as KeyRecord;
+function conditionsFailed(reasons: CancellationReason[]): NotWritten {
+  const failed = reasons.flatMap(({ Code, Item: item }, position) =>
+    Code === "ConditionalCheckFailed" ? { position, item } : [],
+  );
+  return { kind: "condition-failed", failed };
 }

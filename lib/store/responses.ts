@@ -2,13 +2,14 @@ import { deflateRawSync, inflateRawSync } from "node:zlib";
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import type { KeyRecord } from "../format/record.ts";
 import type { KeyTable, Unavailable } from "./key-table.ts";
+import type { Layout } from "./layout.ts";
 
 /** Below this a response stays readable in the console, and deflating it would save little. */
 const DEFLATE_FROM_BYTES = 4096;
 /** With the record's steps, this stays under the 400 KB of an item. */
 const INLINE_BYTES = 256_000;
 const PART_BYTES = 400_000;
-const PART_OVERHEAD_BYTES = 200;
+const PART_OVERHEAD_BYTES = 500;
 /** TTL deletes in no order, so parts outlive their record. */
 const PART_GRACE_SECONDS = 3600;
 
@@ -31,7 +32,7 @@ export function packResponse(
   json: string,
   record: KeyRecord,
   expiresAt: number,
-  TableName: string,
+  layout: Layout,
   room: { actions: number; bytes: number },
 ): PackedResponse | undefined {
   if (Buffer.byteLength(json) < DEFLATE_FROM_BYTES) return { attributes: { response: json }, parts: [] };
@@ -39,16 +40,11 @@ export function packResponse(
   const count = deflated.length > INLINE_BYTES ? Math.ceil(deflated.length / PART_BYTES) : 0;
   if (count > room.actions || deflated.length + count * PART_OVERHEAD_BYTES > room.bytes) return undefined;
   if (!count) return { attributes: { response: deflated }, parts: [] };
-  const parts = partKeys(record, count).map((pk, at) => ({
-    Put: {
-      TableName,
-      Item: {
-        pk: { S: pk },
-        part: { B: deflated.subarray(at * PART_BYTES, (at + 1) * PART_BYTES) },
-        expiresAt: { N: `${expiresAt + PART_GRACE_SECONDS}` },
-      },
-    },
-  }));
+  const parts = partKeys(record, count).map((pk, at) => {
+    const part = deflated.subarray(at * PART_BYTES, (at + 1) * PART_BYTES);
+    const members = { pk, part, expiresAt: expiresAt + PART_GRACE_SECONDS };
+    return { Put: { TableName: layout.name, Item: layout.encode(members) } };
+  });
   return { attributes: { responseParts: count }, parts };
 }
 
@@ -61,8 +57,9 @@ export async function readResponse(
     const parts: Uint8Array[] = [];
     for (const found of await Promise.all(partKeys(record, record.responseParts).map((pk) => table.readItem(pk)))) {
       if (found.kind === "unavailable") return found;
-      if (!found.item?.part?.B) return { kind: "missing" };
-      parts.push(found.item.part.B);
+      const part = found.item?.[table.layout.attribute("part")]?.B;
+      if (!part) return { kind: "missing" };
+      parts.push(part);
     }
     stored = Buffer.concat(parts);
   }

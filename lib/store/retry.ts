@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { CancellationReason } from "@aws-sdk/client-dynamodb";
+import { usableMs, within } from "../base/time.ts";
 import type { Item } from "../format/item.ts";
 
 export interface DynamoDbError extends Error {
@@ -17,7 +18,7 @@ export interface DynamoDbError extends Error {
 export type FailureKind = "conflict" | "throttled" | "unknown" | "condition" | "rejected";
 
 /** By name: `instanceof` fails when two copies of the SDK are loaded, which is usual on Lambda. */
-function failureKind(error: DynamoDbError): FailureKind {
+export function failureKind(error: DynamoDbError): FailureKind {
   const names = `${error.name} ${error.CancellationReasons?.map((reason) => reason.Code) ?? ""}`;
   // A failed condition is final even beside a conflict, and whatever is done about it is fenced.
   if (/ConditionalCheckFailed/.test(names)) return "condition";
@@ -33,29 +34,49 @@ function failureKind(error: DynamoDbError): FailureKind {
 // The SDK has already repeated a throttled or unknown request by itself. It never repeats a conflict.
 const MOST_SENDS: Partial<Record<FailureKind, number>> = { conflict: 10, throttled: 5, unknown: 3 };
 const RESEND_WITHIN_MS = 5000;
+/** API Gateway gives up after 29 s, however long the invocation has. */
+const THROTTLED_WITHIN_MS = 15_000;
+/** One `send`, with the SDK's own four tries. Only an abort signal bounds it on every client, and covers the reply's body. */
+const CALL_WITHIN_MS = 13_000;
 
 export type SendFailure = { kind: FailureKind; error: DynamoDbError };
 
-/** Only for requests that are safe to apply twice. `giveUpOn` names a failure that the caller wants at once. */
+/** The second argument of a client's `send`. */
+export type CallLimit = { abortSignal: AbortSignal };
+
+/**
+ * - `reservation`: a conflict means that the key's owner is committing, and sending again could cancel that commit.
+ * - `finished work`: giving up would throw away a run of the handler, so throttling is waited out.
+ */
+export type Stake = "reservation" | "finished work";
+
+/** Only for requests that are safe to apply twice. Ends before `remainingMs` has run out. */
 export async function sendWithRetries<Output>(
-  send: () => Promise<Output>,
-  giveUpOn?: FailureKind,
+  send: (limit: CallLimit) => Promise<Output>,
+  remainingMs: () => number = () => Infinity,
+  stake?: Stake,
 ): Promise<{ kind: "sent"; output: Output } | SendFailure> {
   const startedAtMs = Date.now();
+  // The other half is for releasing the key.
+  const patienceMs = remainingMs() / 2;
   let mayHaveApplied = false;
   for (let sends = 1; ; sends++) {
     try {
-      return { kind: "sent", output: await send() };
+      const limitMs = Math.min(CALL_WITHIN_MS, usableMs(remainingMs()));
+      return { kind: "sent", output: await within(limitMs, (abortSignal) => send({ abortSignal })) };
     } catch (thrown) {
       const error = thrown as DynamoDbError;
       const kind = failureKind(error);
       const mostSends = MOST_SENDS[kind];
-      if (!mostSends || kind === giveUpOn) return { kind, error };
+      if (!mostSends || (kind === "conflict" && stake === "reservation")) return { kind, error };
       mayHaveApplied ||= kind === "unknown";
-      if (sends >= mostSends || Date.now() - startedAtMs > RESEND_WITHIN_MS) {
+      const isPatient = kind === "throttled" && stake === "finished work";
+      const pauseMs = Math.random() * Math.min(isPatient ? 1000 : 250, 10 * 2 ** sends);
+      const resendWithinMs = Math.min(patienceMs, isPatient ? THROTTLED_WITHIN_MS : RESEND_WITHIN_MS);
+      if ((sends >= mostSends && !isPatient) || Date.now() + pauseMs - startedAtMs > resendWithinMs) {
         return { kind: mayHaveApplied ? "unknown" : kind, error };
       }
-      await sleep(Math.random() * Math.min(250, 10 << sends));
+      await sleep(pauseMs);
     }
   }
 }

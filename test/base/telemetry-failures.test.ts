@@ -7,7 +7,8 @@ const kit = await setUpKit();
 const ANSWERS = {
   duplicates: ["409", "201", "201 replayed", "409", "400"],
   failures: ["RangeError", "503", "201"],
-  crash: ["503", "201", "201 replayed"],
+  crash: ["201", "201 replayed"],
+  held: ["409", "503"],
   timeout: ["409"],
   steps: ["503", "201"],
   conflict: ["503"],
@@ -23,14 +24,8 @@ const OBSERVED = {
     ...[NEW, RELEASE, "takeover 2 failed->processing", "release 2 processing->failed"],
     ...["takeover 3 failed->processing", "commit 3 processing->completed"],
   ],
-  crash: [
-    NEW,
-    "held 1",
-    "takeover 2 processing->processing",
-    "commit 2 processing->completed",
-    "lost_key 1",
-    "replay 2",
-  ],
+  crash: [NEW, "takeover 2 processing->processing", "commit 2 processing->completed", "lost_key 1", "replay 2"],
+  held: [NEW, "timeout 1", "held 1"],
   timeout: [NEW, "timeout 1"],
   steps: [
     ...[NEW, "step_started 1", "step_unknown 1", RELEASE],

@@ -149,7 +149,7 @@ describe("after a lease ends", () => {
     expect(await ordersFor(key)).toEqual([]);
   });
 
-  test('afterCrash "hold" keeps a dead attempt\'s key until it expires', async () => {
+  test('afterCrash "hold" keeps a dead attempt\'s key, however long nobody resolves it', async () => {
     const hold = { afterCrash: "hold", ttlSeconds: 600 };
     await frozenAttempt(hold);
     passTime(61_000);
@@ -157,8 +157,9 @@ describe("after a lease ends", () => {
     expect(held.statusCode).toBe(503);
     expect(bodyOf(held).code).toBe("outcome_unknown");
     expect(held.headers["Retry-After"]).toBe("60");
-    passTime(600_000);
-    expect((await post(wrap(hold), { key })).statusCode).toBe(201);
+    passTime(30 * 86_400_000);
+    expect((await post(wrap(hold), { key })).statusCode).toBe(503);
+    expect((await recordsFor(key))[0].expiresAt).toBeUndefined();
   });
 
   test("ids are the same on every attempt, and new once the key has expired", async () => {

@@ -37,10 +37,17 @@ const STORIES = {
     const slow = send(() => door.pass().then(created), { leaseSeconds: 60 });
     await door.reached;
     passTime(61_000);
-    await send(created, { afterCrash: "hold" });
     await send(created);
     door.open();
     await slow;
+  },
+  async held({ send }) {
+    const outlastLease = () => {
+      passTime(903_000);
+      return created();
+    };
+    await send(outlastLease, { afterCrash: "hold" });
+    await send(created);
   },
   async timeout({ send }) {
     await send(() => {

@@ -1,7 +1,8 @@
 import type { Untyped } from "../../base/checks.ts";
+import { invalidOptions } from "../../base/checks.ts";
 import type { Attempt } from "../../engine/attempt.ts";
 import type { IdempotencyOptions } from "../../engine/options.ts";
-import type { Outcome } from "../../engine/outcome.ts";
+import type { Exit, Outcome } from "../../engine/outcome.ts";
 import { thrown } from "../../engine/outcome.ts";
 import { begin, end } from "../../engine/run.ts";
 import type { Source } from "../../engine/source.ts";
@@ -26,11 +27,16 @@ export interface IdempotencyMiddleware<Event, Input> {
 /** Gives the response to send in place of the one that the hooks so far have made. */
 type Ending = (response: unknown) => unknown;
 
+/** Middy runs the handler, so the kit cannot run it again. */
+const endOnce = end as (attempt: Attempt, exit: Exit) => Promise<Outcome>;
+
 /** The Middy middleware. `.use` it after authorization, which a replay would otherwise skip. */
 export function idempotency<Event = unknown, Input = unknown>(
   options: IdempotencyOptions<unknown extends Event ? Untyped : Event, Input> = {},
 ): IdempotencyMiddleware<Event, Input> {
   const settings = adapterSettings(options);
+  if (options.capture)
+    throw invalidOptions("A middleware cannot `capture`. Use the wrapper: `.handler(idempotent(handler, options))`.");
   // By request, since one process can serve many at once.
   const endings = new WeakMap<MiddyRequest, Ending>();
 
@@ -70,7 +76,7 @@ export function idempotency<Event = unknown, Input = unknown>(
 
     request.context = withIdempotency(request.context, attempt.context);
     endings.set(request, async (response) =>
-      inPlaceOf(response, await end(attempt, { kind: "result", result: response })),
+      inPlaceOf(response, await endOnce(attempt, { kind: "result", result: response })),
     );
     let skippedTo: unknown;
     watch(request, {
@@ -82,7 +88,7 @@ export function idempotency<Event = unknown, Input = unknown>(
         if (!takeEnding(request)) return undefined;
         noteMiddyTimeout(error, attempt.request.invocation);
         // Started now, because an inner `onError` that throws would skip ours.
-        const ended = end(attempt, thrown(error));
+        const ended = endOnce(attempt, thrown(error));
         endings.set(request, async (response) => {
           const outcome = await ended;
           if (outcome.kind === "thrown" && outcome.error === error) return response;
@@ -104,7 +110,12 @@ export function idempotency<Event = unknown, Input = unknown>(
     async before(request) {
       const source = sourceOf(request.event, settings);
       if (!source) return;
-      const begun = await begin({ settings, source, invocation: invocationUnderMiddy(request.context) });
+      const begun = await begin({
+        settings,
+        source,
+        invocation: invocationUnderMiddy(request.context),
+        runsOnce: true,
+      });
       if (begun.kind === "won") letHandlerRun(request, source, begun.attempt);
       else respondAtOnce(request, source, begun);
     },

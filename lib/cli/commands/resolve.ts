@@ -82,7 +82,7 @@ function chosenAction({ options, tables }: Command): (record: KeyRecord) => Plan
   if (complete !== undefined) {
     const result = parseJson("--complete", complete);
     checkResponse(result);
-    return (record) => completing(record, result, ttl === undefined ? ttl : Number(ttl), tables.store.name);
+    return (record) => completing(record, result, ttl === undefined ? ttl : Number(ttl), tables.store.layout);
   }
   if (resume) return resuming;
   if (step === undefined) return hold ? holding : releasing;

@@ -1,8 +1,7 @@
-import { checkNumber } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import type { ObservationType } from "../../base/observe.ts";
-import { within } from "../../base/time.ts";
-import { derivedId, MAX_STEPS_BYTES, type StepRecord } from "../../format/record.ts";
+import { usableMs, within } from "../../base/time.ts";
+import { derivedId, fitsRecord, MAX_STEPS_BYTES, type StepRecord } from "../../format/record.ts";
 import { withEvents, withStep } from "../../format/transitions.ts";
 import type { Recovery, StepOptions } from "../handler-api.ts";
 import type { Failure, Owner } from "../owner.ts";
@@ -17,13 +16,14 @@ export async function runStep(
   options: StepOptions<unknown>,
   interrupt: (failure: Failure, cause?: unknown) => never,
 ): Promise<unknown> {
-  const { ownership } = owner;
+  const { ownership, request } = owner;
   const { timeoutMs, settleMs = DEFAULT_SETTLE_MS } = options;
-  checkNumber("timeoutMs", timeoutMs, 1);
-  checkNumber("settleMs", settleMs, 0);
   const stepKey = derivedId(ownership.record, "step", name);
   const nextDeadlineMs = (): number => (timeoutMs ? Math.ceil(Date.now() + timeoutMs) : ownership.record.leaseEndsAtMs);
 
+  // A call is given up while the caller can still be told, even if its own deadline is later.
+  const timeUntil = (deadlineMs: number): number =>
+    Math.min(deadlineMs - Date.now(), usableMs(request.invocation.remainingMs()));
   const giveUp = (retryAfterMs: number, cause: unknown): never =>
     interrupt({ kind: "step-unknown", step: name, retryAfterMs, cause }, cause);
 
@@ -41,13 +41,11 @@ export async function runStep(
 
   async function saveResult(intent: StepRecord, value: unknown, how: ObservationType): Promise<unknown> {
     const done: StepRecord = { ...intent, status: "done", notDone: undefined, result: jsonOf(name, value) };
-    if (Buffer.byteLength(JSON.stringify([ownership.record.steps, done])) > MAX_STEPS_BYTES) {
-      throw new IdempotencyError(
-        "invalid_step",
-        `Step results may total ${MAX_STEPS_BYTES} bytes. Return less from ${name}.`,
-      );
-    }
-    await save(done);
+    const tooLarge = `Step results may total ${MAX_STEPS_BYTES} bytes. Return less from ${name}.`;
+    if (fitsRecord([...(ownership.record.steps ?? []).filter((step) => step.name !== name), done])) await save(done);
+    // Refusing it on every retry would leave the key stuck. The step stays open, so a later attempt looks it up again.
+    else if (how === "step_recovered") request.warn(tooLarge);
+    else throw new IdempotencyError("invalid_step", tooLarge);
     owner.report(how, { step: name });
     return resultOf(done);
   }
@@ -58,7 +56,7 @@ export async function runStep(
     // Measured before asking: an answer that was true while the call was still in flight proves nothing.
     const unsettledMs = earlier.deadlineMs + settleMs - Date.now();
     let cause: unknown;
-    const lookUp = within(nextDeadlineMs() - Date.now(), (signal) => options.recover(stepKey, signal));
+    const lookUp = within(timeUntil(nextDeadlineMs()), (signal) => options.recover(stepKey, signal));
     const found = await lookUp.catch((error): Recovery<unknown> => {
       cause = error;
       return "unknown";
@@ -80,7 +78,7 @@ export async function runStep(
   owner.assertOpen();
   owner.report("step_started", { step: name });
   // A process frozen since its intent has no time left, and makes no call: another attempt may have called in its place.
-  const value = await within(intent.deadlineMs - Date.now(), (signal) => options.run(stepKey, signal)).catch((cause) =>
+  const value = await within(timeUntil(intent.deadlineMs), (signal) => options.run(stepKey, signal)).catch((cause) =>
     giveUp(0, cause),
   );
   return saveResult(intent, value, "step_done");

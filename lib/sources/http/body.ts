@@ -1,13 +1,7 @@
 import { parse as parseForm } from "node:querystring";
 import { IdempotencyError } from "../../base/errors.ts";
-import {
-  bytesPayload,
-  type Envelope,
-  jsonPayload,
-  type Payload,
-  parsedPayload,
-  valuePayload,
-} from "../../fingerprint/payload.ts";
+import type { Source } from "../../engine/source.ts";
+import { bytesPayload, type Envelope, jsonPayload, parsedPayload, valuePayload } from "../../fingerprint/payload.ts";
 import { type HttpEvent, headerValues } from "./event.ts";
 
 const JSON_TYPE = /^\s*[\w.-]+\/([^;]+\+)?json\s*(;|$)/i;
@@ -16,7 +10,7 @@ const MULTIPART_BOUNDARY = /^multipart\/.*?;\s*boundary="?([^";]+)/i;
 const COMPRESSION = /gzip|deflate|br|zstd/i;
 const TEXT_TYPE = /^\s*text\//i;
 
-export function payloadOf(event: HttpEvent, envelope: Envelope): Payload {
+export function payloadOf(event: HttpEvent, envelope: Envelope): ReturnType<Source["payload"]> {
   const { body } = event;
   if (body === undefined || body === null || body === "") return valuePayload(undefined, envelope);
   if (typeof body !== "string") return parsedPayload(body, envelope);
@@ -38,6 +32,7 @@ export function payloadOf(event: HttpEvent, envelope: Envelope): Payload {
   else input = TEXT_TYPE.test(`${type}`) ? `${content}` : Buffer.from(content);
   return {
     ...bytesPayload(withoutBoundary(content, `${type}`), input, envelope),
+    isLossy: !Buffer.isBuffer(input) && JSON.stringify(input).includes("\ufffd"),
     hint: " The body was not read as JSON: check its Content-Type.",
   };
 }

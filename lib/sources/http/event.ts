@@ -21,6 +21,8 @@ export interface HttpEvent {
   requestContext?: {
     http?: { method?: string; path?: string };
     elb?: unknown;
+    apiId?: string;
+    stage?: string;
     authorizer?: Untyped;
     identity?: Untyped;
   };
@@ -62,8 +64,8 @@ export function routeOf(event: HttpEvent): { route: string; resource: string } {
   return { route, resource: values.join("/") };
 }
 
-/** Decoded pairs, sorted by name. The values of one name keep their order. */
-export function queryOf(event: HttpEvent): string[][] {
+/** Decoded pairs, sorted by name. The values of one name keep their order. `lost` has the escapes that were not UTF-8. */
+export function queryOf(event: HttpEvent): { query: string[][]; lost?: unknown } {
   // Either form can be empty beside the other: Middy's event normaliser adds the missing one.
   const given = Object.entries({ ...event.queryStringParameters, ...event.multiValueQueryStringParameters });
   const pairs = given.flatMap(([name, values]) =>
@@ -71,8 +73,10 @@ export function queryOf(event: HttpEvent): string[][] {
   );
   // A load balancer passes the query on undecoded.
   const encoded = event.requestContext?.elb ? pairs.map((pair) => pair.join("=")).join("&") : event.rawQueryString;
-  if (!encoded && !pairs.length) return [];
+  if (!encoded && !pairs.length) return { query: [] };
   const query = new URLSearchParams(encoded || pairs);
   query.sort();
-  return [...query];
+  const escapes = (pair: string): string => `${pair.toUpperCase().match(/%[89A-F]./g) ?? ""}`;
+  const isLossy = [...query].join().includes("\ufffd");
+  return { query: [...query], lost: isLossy ? encoded?.split("&").map(escapes).sort().join("") : undefined };
 }

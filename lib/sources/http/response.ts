@@ -38,7 +38,11 @@ export function asResponse(result: unknown): HttpResponse {
 export function classifyResponse(result: unknown): Verdict {
   const response = (result ?? {}) as Partial<HttpResponse>;
   const status = Number(response.statusCode ?? 200);
-  if (!isStoredStatus(status)) return { kind: "retryable", label: `status ${status}` };
+  // A conflict that says when to come back, such as another service's `request_in_progress`, will pass.
+  const willPass =
+    [409, 423].includes(status) &&
+    (headerValues(response, "retry-after")[0] || /"request_in_progress"/.test(`${response.body}`));
+  if (willPass || !isStoredStatus(status)) return { kind: "retryable", label: `status ${status}` };
   if (status >= 400) return { kind: "final-error" };
   return { kind: "success", createdResource: headerValues(response, "location")[0]?.slice(0, MAX_LOCATION_LENGTH) };
 }

@@ -8,6 +8,8 @@ export interface Message {
   /** The event's own id, or else that of the innermost envelope. */
   id: string | undefined;
   payload(): Payload;
+  /** What kind of event it is, where an envelope says. */
+  type?: string;
   tenant?: string;
   trace?: TraceContext;
 }
@@ -30,7 +32,7 @@ export function messageIn(content: string | Buffer, id: string | undefined, trac
 export function busMessage(event: Untyped): Message | undefined {
   const { id, detail, "detail-type": type } = event ?? {};
   if (typeof type !== "string" || detail === undefined) return undefined;
-  return cloudEvent(detail) ?? { id, payload: () => ({ ...valuePayload({ type, detail }), input: detail }) };
+  return cloudEvent(detail) ?? { id, type, payload: () => ({ ...valuePayload({ type, detail }), input: detail }) };
 }
 
 /** `undefined` unless it is an SNS notification. */
@@ -48,6 +50,7 @@ function cloudEvent(event: Untyped): Message | undefined {
     id: source.startsWith("/operations/") && event.idempotencykey ? id : keyOf(source, id),
     // Another producer may send an event again with a new time or trace.
     payload: () => ({ ...valuePayload({ type, subject, data, data_base64 }), input: event }),
+    type,
     tenant: typeof tenant === "string" ? tenant : undefined,
     trace: traceContext(event.traceparent, event.tracestate),
   };

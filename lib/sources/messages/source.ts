@@ -1,17 +1,33 @@
 import type { SQSRecord } from "aws-lambda";
 import type { Untyped } from "../../base/checks.ts";
+import type { Settings } from "../../engine/options.ts";
 import { returnOrThrow } from "../../engine/outcome.ts";
 import type { Source, Verdict } from "../../engine/source.ts";
 import { type Payload, valuePayload } from "../../fingerprint/payload.ts";
 import { busMessage, type Message, messageIn, snsMessage } from "./envelope.ts";
 
 /** Any event that is not HTTP. */
-export function eventSource(event: Untyped): Source {
-  if (event?.Records?.[0]?.eventSource === "aws:sqs") return queueSource(event);
+export function eventSource(event: Untyped, { errorNames }: Settings): Source {
+  const source = event?.Records?.[0]?.eventSource === "aws:sqs" ? queueSource(event) : singleSource(event);
+  source.respond = (outcome) => {
+    if (outcome.kind === "refused" && errorNames === "code")
+      Object.assign(outcome.refusal, { name: outcome.refusal.code });
+    return returnOrThrow(outcome);
+  };
+  return source;
+}
+
+function singleSource(event: Untyped): Source {
   // Lambda gives a function one SNS notification at a time.
   const notification = event?.Records?.length === 1 ? event.Records[0]?.Sns : undefined;
   const message = busMessage(event) ?? snsMessage(notification);
-  return messageSource(event, message ?? { id: undefined, payload: () => valuePayload(event) });
+  if (message) return { ...messageSource(event, message), isAsync: true };
+  // A stream's batch that failed at its first record comes again unchanged, and must not meet its own report.
+  const { kinesis, dynamodb } = event?.Records?.[0] ?? {};
+  const first = kinesis?.sequenceNumber ?? dynamodb?.SequenceNumber;
+  const classify = (result: Untyped): Verdict =>
+    reportVerdict(first && result?.batchItemFailures?.some((failure: Untyped) => failure?.itemIdentifier === first));
+  return { ...messageSource(event, { id: undefined, payload: () => valuePayload(event) }), classify };
 }
 
 /** A whole SQS event under the handler's own `key`. */
@@ -32,20 +48,23 @@ function queueSource(event: { Records: SQSRecord[] }): Source {
   }
 
   /** Were it stored, a report that every message failed would be replayed to each redelivery. */
-  function classify(result: Untyped): Verdict {
-    const hasFailed = result?.batchItemFailures?.length === Records.length;
-    return hasFailed ? { kind: "retryable", label: "batchItemFailures" } : { kind: "success" };
-  }
-
+  const classify = (result: Untyped): Verdict => reportVerdict(result?.batchItemFailures?.length === Records.length);
   return { ...messageSource(event, { id: undefined, payload }), classify };
 }
 
-export function messageSource(event: unknown, { id, payload, tenant = "", trace }: Message): Source {
+function reportVerdict(hasFailed: boolean): Verdict {
+  return hasFailed ? { kind: "retryable", label: "batchItemFailures" } : { kind: "success" };
+}
+
+export function messageSource(event: unknown, { id, payload, tenant = "", trace, type }: Message): Source {
   return {
     event,
     payload,
     key: () => id,
     keyHint: "For this kind of event, pass the `key` option. For a queue or a stream, use `idempotentBatch`.",
+    hasTransportKey: id !== undefined && id === (event as SQSRecord)?.messageId,
+    // A `schema` or `fingerprint` sees only the data, and `key` may find the same id in events of two types.
+    marks: { "resource type": type },
     tenant,
     trace,
     respond: returnOrThrow,
