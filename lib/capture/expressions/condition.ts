@@ -22,6 +22,7 @@ export type Condition = {
   /** The expression, in a form that `AND` can follow. */
   enclosed: string;
   operators: number;
+  paths: Path[];
 };
 
 type Operand = {
@@ -49,7 +50,7 @@ export function parseCondition(text: unknown, placeholders: Placeholders): Condi
   const enclosed = reader.afterParentheses() === "" ? `${text}` : `(${text})`;
   const holds = disjunction(reader);
   reader.end();
-  return { holds, enclosed, operators: reader.operators };
+  return { holds, enclosed, operators: reader.operators, paths: reader.paths };
 }
 
 function disjunction(reader: Reader): Test {

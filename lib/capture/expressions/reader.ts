@@ -13,6 +13,7 @@ const TOKEN = /[#:]?\w+|<>|<=|>=|[^ \t\r\n]/g;
 export class Reader {
   /** Operators and functions met so far. */
   operators = 0;
+  readonly paths: Path[] = [];
   readonly #parameter: string;
   readonly #placeholders: Placeholders;
   readonly #tokens: string[];
@@ -105,6 +106,7 @@ export class Reader {
       if (opener === "[") this.expect("]");
     }
     if (path.length > MOST_LEVELS) this.refuse("has a path of 32 levels or more");
+    this.paths.push(path);
     return path;
   }
 

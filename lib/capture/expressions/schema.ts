@@ -1,4 +1,5 @@
 import type { KeySchemaElement, TableDescription } from "@aws-sdk/client-dynamodb";
+import type { Path } from "./paths.ts";
 import { doubt, orUnsure, type Unsure } from "./unsure.ts";
 import {
   attribute,
@@ -55,6 +56,12 @@ export function checkIndexKeys(item: WireItem, { indexKeys }: TableSchema): void
     const value = attribute(item, indexKey.name);
     if (value) checkKeyValue(value, indexKey);
   }
+}
+
+export function checkPaths(paths: Path[], { keys, indexKeys }: TableSchema): void {
+  const names = new Set([...keys, ...indexKeys].map(({ name }) => name));
+  if (paths.some((path) => path.length > 1 && names.has(path[0])))
+    doubt("an expression reaches inside a key of the table or of an index");
 }
 
 export function checkKeyValue(value: WireValue, { type, mostBytes }: Omit<KeyAttribute, "name">): void {

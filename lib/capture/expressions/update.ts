@@ -8,10 +8,8 @@ import { normalValue, type WireItem, type WireValue } from "./values.ts";
 export function checkChanges(changes: Change[], schema: TableSchema): void {
   for (const { path, constants } of changes) {
     if (schema.keys.some(({ name }) => name === path[0])) doubt("the UpdateExpression changes a key attribute");
-    for (const indexKey of schema.indexKeys.filter(({ name }) => name === path[0])) {
-      if (path.length > 1) doubt("the UpdateExpression reaches inside an index's key");
+    for (const indexKey of schema.indexKeys.filter(({ name }) => name === path[0]))
       for (const constant of constants) checkKeyValue(constant, indexKey);
-    }
   }
 }
 

@@ -1,7 +1,7 @@
 import { type Guard, guarded, guardOfItem, guardOfUpdated } from "./guard.ts";
 import { type Path, select } from "./paths.ts";
 import { parseProjection, parseWrite, type Write, type WriteAction } from "./request.ts";
-import { checkIndexKeys, checkKeyShape, keyOf, type TableSchema } from "./schema.ts";
+import { checkIndexKeys, checkKeyShape, checkPaths, keyOf, type TableSchema } from "./schema.ts";
 import { doubt, orUnsure, type Unsure } from "./unsure.ts";
 import { checkChanges, updated } from "./update.ts";
 import { checkSize, normalItem, type WireInput, type WireItem } from "./values.ts";
@@ -18,7 +18,7 @@ export type Applied = {
   /** The write with its own condition, and a guard on what `attributes` told the handler. */
   commit: Commit;
   /** Answers a get of this item. Its `commit` takes the place of the one above, and guards this answer too. */
-  readBack(get: WireInput): { kind: "read"; item: WireItem | undefined; commit: Commit } | Unsure;
+  readBack(get: WireInput, schema: TableSchema): { kind: "read"; item: WireItem | undefined; commit: Commit } | Unsure;
 };
 
 /** `item` is there if `ReturnValuesOnConditionCheckFailure` asked for it. */
@@ -58,8 +58,9 @@ export function evaluateWrite(
     }
     const old =
       input.ReturnValues === "ALL_OLD" ? { attributes: current, guard: guardOfItem(current, key) } : { guard: [] };
-    if (action !== "Update")
-      return applied(action, write, { current, item: action === "ConditionCheck" ? current : write.item, ...old });
+    if (action === "ConditionCheck")
+      return applied(action, write, { current, item: current, guard: [], guardOf: () => guardOfItem(current, key) });
+    if (action !== "Update") return applied(action, write, { current, item: write.item, ...old });
 
     const { changes } = write;
     const item = updated(current, key, changes);
@@ -82,9 +83,10 @@ export function evaluateWrite(
 }
 
 /** Checks all that the table's schema says about a write, and gives its key. */
-function checkedKey({ member, item, changes }: Write, schema: TableSchema): WireItem {
+function checkedKey({ member, item, condition, changes }: Write, schema: TableSchema): WireItem {
   if (item) checkIndexKeys(item, schema);
   checkChanges(changes, schema);
+  checkPaths([...(condition?.paths ?? []), ...changes.flatMap(({ path, reads }) => [path, ...reads])], schema);
   return keyOf(member, schema);
 }
 
@@ -110,14 +112,17 @@ function applied(action: WriteAction, write: Write, { current, item, attributes,
     item,
     attributes,
     commit: commitWith(guard),
-    readBack: (get) =>
+    readBack: (get, schema) =>
       orUnsure(() => {
-        if (action === "ConditionCheck") doubt("the item was checked, not written");
+        // A blind write may not have met the schema yet.
+        checkedKey(write, schema);
         const projection = parseProjection(get);
+        const shown = projection?.map(({ path }) => path);
+        checkPaths(shown ?? [], schema);
         return {
           kind: "read",
           item: item && projection ? (select({ M: item }, projection)?.M ?? {}) : item,
-          commit: commitWith([...guard, ...(guardOf?.(projection?.map(({ path }) => path) ?? "all") ?? [])]),
+          commit: commitWith([...guard, ...(guardOf?.(shown ?? "all") ?? [])]),
         };
       }),
   };
