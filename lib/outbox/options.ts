@@ -2,12 +2,15 @@ import { checkNumber } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { OutboxObservation } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
+import { type ForwardClients, type ForwardingSinks, forwardingSinks } from "./sinks/forwarded.ts";
 import type { Sink } from "./sinks/sink.ts";
 import type { OutboxTableOptions } from "./table.ts";
 
 export interface OutboxOptions extends OutboxTableOptions {
   /** `eventBridgeSink(...)`, `sqsSink(...)`, or any function. */
   sink: Sink;
+  /** For the sends of captured handlers, which go to their own destinations. Default: made from the environment. */
+  forwardClients?: ForwardClients;
   /** How many failed sends park an event. Those during an outage of the sink do not. Default: 8. */
   maxFailures?: number;
   /** How long one call to the sink may take. Default: 5,000. */
@@ -21,7 +24,9 @@ export interface OutboxOptions extends OutboxTableOptions {
 }
 
 export type OutboxSettings = OutboxOptions &
-  Required<Pick<OutboxOptions, "maxFailures" | "timeoutMs" | "keepSentSeconds" | "observe">>;
+  Required<Pick<OutboxOptions, "maxFailures" | "timeoutMs" | "keepSentSeconds" | "observe">> & {
+    forwardingSinks: ForwardingSinks;
+  };
 
 export function outboxSettings(options: OutboxOptions): OutboxSettings {
   const { sink, maxFailures = 8, timeoutMs = 5000, keepSentSeconds = 7 * 86_400, observe = logFailures } = options;
@@ -31,7 +36,14 @@ export function outboxSettings(options: OutboxOptions): OutboxSettings {
   checkNumber("maxFailures", maxFailures, 1);
   checkNumber("timeoutMs", timeoutMs, 1);
   checkNumber("keepSentSeconds", keepSentSeconds, 0);
-  return { ...options, maxFailures, timeoutMs, keepSentSeconds, observe };
+  return {
+    ...options,
+    maxFailures,
+    timeoutMs,
+    keepSentSeconds,
+    observe,
+    forwardingSinks: forwardingSinks(options.forwardClients),
+  };
 }
 
 export function logFailures(seen: OutboxObservation): void {

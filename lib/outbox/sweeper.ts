@@ -18,6 +18,7 @@ export interface Sweep {
 }
 
 const PENDING_PER_SHARD = 100;
+const MOST_PUT_OFF = 50_000;
 /** The count of parked events stops at this many for each shard. */
 const PARKED_PER_SHARD = 1000;
 
@@ -67,8 +68,8 @@ export function outboxSweeper(options: SweeperOptions): (event?: unknown, contex
       for await (const items of stillPending(due)) {
         for (const { pk, retryAtMs } of items) if (retryAtMs) putOff.push({ id: pk, retryAtMs });
         await send(items.filter(({ retryAtMs }) => !retryAtMs));
-        // A long outage can leave more to put off than one sweep can read.
-        if (remainingMs() < halfTimeMs) await sendPutOff();
+        // A long outage can leave more to put off than one sweep can read, or hold.
+        if (remainingMs() < halfTimeMs || putOff.length >= MOST_PUT_OFF) await sendPutOff();
       }
       if (dispatch.shouldStop) return sweep;
     }

@@ -7,6 +7,8 @@ import {
 } from "@aws-sdk/client-dynamodb";
 import { marshall, unmarshall } from "@aws-sdk/util-dynamodb";
 import { tableName } from "../base/checks.ts";
+import type { Invocation } from "../base/invocation.ts";
+import { within } from "../base/time.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
 import type { Item } from "../format/item.ts";
 import { BACKLOG_INDEX, BACKLOG_SHARDS, backlogShard } from "../format/outbox-event.ts";
@@ -24,12 +26,20 @@ export interface OutboxItem {
   format: number;
   status: BacklogStatus | "sent";
   createdAtMs: number;
-  /** The CloudEvent, as JSON. */
+  /** The CloudEvent, as JSON. That of a forwarded send has no data, and is not what is sent. */
   event: string;
+  /** Only for a forwarded send: its queue's URL, its topic's ARN or its bus. */
+  destination?: string;
+  /** A forwarded send's `MessageBody`, `Message` or `Detail`. */
+  body?: string;
+  /** A forwarded send's other members, as JSON. */
+  parameters?: string;
   /** Failed sends that count towards parking it. */
   failures?: number;
   /** Why the last of them failed. */
   reason?: string;
+  /** It has failed for that reason while other events went through, so an outage does not explain it. */
+  failedAlone?: boolean;
   /** When the sweeper next tries a parked event. For a pending one, when a sweep last failed it: the earliest goes first. */
   retryAtMs?: number;
   redrives?: number;
@@ -45,13 +55,19 @@ export interface BacklogKey {
 
 /** The most keys of one BatchGetItem. */
 export const READ_AT_ONCE = 100;
+/** Enough for the SDK's own retries of a throttled call. */
+const LONGEST_CALL_MS = 15_000;
+/** Kept back from the invocation, for its report. */
+const RETURN_MS = 250;
 
 /** Every request to the outbox table, but the put that `emit` stages. */
 export class EventTable {
   readonly #client: DynamoDBClient;
   readonly #name: string;
+  readonly #invocation: Invocation | undefined;
 
-  constructor({ client, outboxTable }: OutboxTableOptions) {
+  constructor({ client, outboxTable }: OutboxTableOptions, invocation?: Invocation) {
+    this.#invocation = invocation;
     this.#client = dynamoDb(client);
     this.#name = tableName(outboxTable, "outboxTable", "OUTBOX_TABLE");
   }
@@ -63,7 +79,9 @@ export class EventTable {
     while (unread.length) {
       const RequestItems = { [this.#name]: { Keys: unread.splice(0, READ_AT_ONCE), ConsistentRead: true } };
       // DynamoDB throws rather than leave every key unprocessed, so this loop ends.
-      const { Responses, UnprocessedKeys } = await this.#client.send(new BatchGetItemCommand({ RequestItems }));
+      const { Responses, UnprocessedKeys } = await this.#inTime((abortSignal) =>
+        this.#client.send(new BatchGetItemCommand({ RequestItems }), { abortSignal }),
+      );
       items.push(...(Responses?.[this.#name] ?? []).map((item) => unmarshall(item) as OutboxItem));
       unread.push(...(UnprocessedKeys?.[this.#name]?.Keys ?? []));
     }
@@ -84,14 +102,15 @@ export class EventTable {
             ExclusiveStartKey: after,
             Limit: perShard,
           });
-          const { Items = [], LastEvaluatedKey } = await this.#client.send(query);
-          return { shard, after: LastEvaluatedKey, Items };
+          const { Items = [], LastEvaluatedKey } = await this.#inTime((abortSignal) =>
+            this.#client.send(query, { abortSignal }),
+          );
+          const keys = Items.map((key) => ({ id: `${key.pk?.S}`, createdAtMs: Number(key.createdAtMs?.N) }));
+          return { shard, after: LastEvaluatedKey, keys };
         }),
       );
       cursors = pages.filter(({ after }) => after);
-      yield pages
-        .flatMap(({ Items }) => Items.map((key) => ({ id: `${key.pk?.S}`, createdAtMs: Number(key.createdAtMs?.N) })))
-        .sort((one, other) => one.createdAtMs - other.createdAtMs);
+      yield pages.flatMap(({ keys }) => keys).sort((one, other) => one.createdAtMs - other.createdAtMs);
     }
   }
 
@@ -106,16 +125,21 @@ export class EventTable {
   }
 
   /** Another run may have sent the event since it was read: that stands. */
-  markFailed({ pk, status }: OutboxItem, { failures, reason, retryAtMs, parks }: Failed): Promise<boolean> {
+  markFailed(
+    { pk, status }: OutboxItem,
+    { failures, reason, failedAlone, retryAtMs, parks }: Failed,
+  ): Promise<boolean> {
     const retry = retryAtMs ? ", retryAtMs = :retry" : "";
     const park = parks ? ", #status = :parked, backlog = :shard" : "";
+    const alone = failedAlone ? ", failedAlone = :alone" : " REMOVE failedAlone";
     return this.#update(pk, {
-      UpdateExpression: `SET failures = :failures, reason = :reason${retry}${park}`,
+      UpdateExpression: `SET failures = :failures, reason = :reason${retry}${park}${alone}`,
       ConditionExpression: "#status = :seen",
       values: {
         ":failures": failures,
         ":reason": reason,
         ":seen": status,
+        ...(failedAlone && { ":alone": true }),
         ...(retry && { ":retry": retryAtMs }),
         ...(park && { ":parked": "parked", ":shard": `parked#${backlogShard(pk)}` }),
       },
@@ -125,7 +149,7 @@ export class EventTable {
   markPending(id: string): Promise<boolean> {
     return this.#update(id, {
       UpdateExpression:
-        "SET #status = :pending, backlog = :shard REMOVE failures, reason, retryAtMs, sentAtMs, expiresAt ADD redrives :one",
+        "SET #status = :pending, backlog = :shard REMOVE failures, reason, failedAlone, retryAtMs, sentAtMs, expiresAt ADD redrives :one",
       ConditionExpression: "attribute_exists(pk)",
       values: { ":pending": "pending", ":shard": `pending#${backlogShard(id)}`, ":one": 1 },
     });
@@ -140,19 +164,27 @@ export class EventTable {
       ExpressionAttributeNames: { "#status": "status" },
       ExpressionAttributeValues: marshall(values),
     };
-    const result = await sendWithRetries(() => this.#client.send(new UpdateItemCommand(input)));
+    const result = await this.#inTime((abortSignal) =>
+      sendWithRetries(() => this.#client.send(new UpdateItemCommand(input), { abortSignal })),
+    );
     if (result.kind !== "sent" && result.kind !== "condition") throw result.error;
     return result.kind === "sent";
   }
+
+  /** A client's own timeouts may be unset, and never cover a reply that stalls after its headers. */
+  #inTime<Output>(call: (signal: AbortSignal) => Promise<Output>): Promise<Output> {
+    return within(Math.min(LONGEST_CALL_MS, (this.#invocation?.remainingMs() ?? Infinity) - RETURN_MS), call);
+  }
 }
 
-interface Failed {
+export interface Failed {
   failures: number;
   reason: string;
   retryAtMs?: number;
+  failedAlone?: boolean;
   parks?: boolean;
 }
 
 interface Update extends Pick<UpdateItemCommandInput, "UpdateExpression" | "ConditionExpression"> {
-  values: Record<string, string | number>;
+  values: Record<string, string | number | boolean>;
 }

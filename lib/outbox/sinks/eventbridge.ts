@@ -1,8 +1,13 @@
-import { DescribeEventBusCommand, EventBridgeClient, PutEventsCommand } from "@aws-sdk/client-eventbridge";
+import {
+  DescribeEventBusCommand,
+  EventBridgeClient,
+  PutEventsCommand,
+  type PutEventsRequestEntry,
+} from "@aws-sdk/client-eventbridge";
 import { IdempotencyError } from "../../base/errors.ts";
 import { AWS_BATCH_LIMITS, callFailed, entryFailed } from "./aws.ts";
 import { DEFAULT_EVENT_SOURCE } from "./event-source.ts";
-import { type BatchSink, reasonOf } from "./sink.ts";
+import { type BatchSink, reasonOf, type SinkEntry } from "./sink.ts";
 
 export interface EventBridgeSinkOptions {
   /** A name or an ARN. */
@@ -20,6 +25,19 @@ const DENIED = "AccessDeniedException";
 export function eventBridgeSink(options: EventBridgeSinkOptions): BatchSink {
   const { eventBusName, source = DEFAULT_EVENT_SOURCE, client = new EventBridgeClient() } = options;
   if (!eventBusName) throw new IdempotencyError("invalid_options", "`eventBridgeSink` needs an `eventBusName`.");
+  return busSink(client, eventBusName, ({ event, json }) => ({
+    Source: source,
+    DetailType: event.type,
+    Time: new Date(event.time),
+    Detail: json,
+  }));
+}
+
+export function busSink(
+  client: EventBridgeClient,
+  eventBusName: string,
+  eventOf: (entry: SinkEntry) => PutEventsRequestEntry,
+): BatchSink {
   let checkedAtMs = -Infinity;
 
   /** PutEvents accepts, and drops, events for a bus that does not exist. */
@@ -38,13 +56,7 @@ export function eventBridgeSink(options: EventBridgeSinkOptions): BatchSink {
   return {
     ...AWS_BATCH_LIMITS,
     async send(entries, abortSignal) {
-      const Entries = entries.map(({ event, json }) => ({
-        EventBusName: eventBusName,
-        Source: source,
-        DetailType: event.type,
-        Time: new Date(event.time),
-        Detail: json,
-      }));
+      const Entries = entries.map((entry) => ({ ...eventOf(entry), EventBusName: eventBusName }));
       try {
         await checkBus(abortSignal);
         const reply = await client.send(new PutEventsCommand({ Entries }), { abortSignal });

@@ -1,7 +1,7 @@
 import { within } from "../../base/time.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
 
-/** A function gets one event at a time. The event is sent if it returns, and failed if it throws. */
+/** A function gets one event at a time. The event has failed if it throws, or returns a reply that says so. */
 export type Sink = ((event: OutboxEvent, signal: AbortSignal) => unknown) | BatchSink;
 
 export interface BatchSink {
@@ -25,16 +25,23 @@ export interface SinkFailure {
   id: string;
   /** A code or an error's name. It is stored and logged. */
   reason: string;
-  /** Any event would have failed, so this brings the event no nearer to being parked. */
+  /**
+   * `true`: any event would have failed, so this brings the event no nearer to being parked. `false`: the event is at
+   * fault, however many fail with it. Default: judged by what became of the others.
+   */
   isOutage?: boolean;
+  /** For `observe`. It is neither stored nor logged. */
+  error?: unknown;
 }
 
 const FUNCTION_CALLS_AT_ONCE = 10;
+const ABOUT_THE_CONTENT =
+  /Validation|Invalid(Argument|Parameter|MessageContents)|Malformed|TooLong|TooLarge|^(Range|Zod)Error$/;
 
-export function* batchesFor(sink: Sink, entries: SinkEntry[]): Generator<SinkEntry[]> {
+export function* batchesFor<Entry extends { json: string }>(sink: Sink, entries: Entry[]): Generator<Entry[]> {
   const { maxEvents, maxBytes } =
     typeof sink === "function" ? { maxEvents: FUNCTION_CALLS_AT_ONCE, maxBytes: Infinity } : sink;
-  let batch: SinkEntry[] = [];
+  let batch: Entry[] = [];
   let bytes = 0;
   for (const entry of entries) {
     const size = Buffer.byteLength(entry.json);
@@ -51,12 +58,13 @@ export function* batchesFor(sink: Sink, entries: SinkEntry[]): Generator<SinkEnt
 /** Never rejects. `timeoutMs` is asked before each call. */
 export async function sendBatch(sink: Sink, batch: SinkEntry[], timeoutMs: () => number): Promise<SinkFailure[]> {
   async function sendAlone(entry: SinkEntry): Promise<SinkFailure[]> {
+    const { id } = entry.event;
     try {
       if (typeof sink !== "function") return await sendTogether(sink, [entry], timeoutMs());
-      await within(timeoutMs(), (signal) => sink(entry.event, signal), true);
-      return [];
+      return refusalsIn(await within(timeoutMs(), (signal) => sink(entry.event, signal), true), id);
     } catch (error) {
-      return [{ id: entry.event.id, reason: reasonOf(error) }];
+      const reason = reasonOf(error);
+      return [{ id, reason, error, isOutage: isAboutTheEvent(reason, statusOf(error)) ? false : undefined }];
     }
   }
 
@@ -76,6 +84,26 @@ async function sendTogether(sink: BatchSink, entries: SinkEntry[], timeoutMs: nu
   const ids = entries.map(({ event }) => event.id);
   if (Array.isArray(failures) && failures.every((failure) => ids.includes(failure?.id))) return failures;
   return ids.map((id) => ({ id, reason: "invalid_sink_reply" }));
+}
+
+/** `fetch` and the SDK's batch calls resolve when the event was refused, and a one-line sink returns what they give. */
+function refusalsIn(reply: unknown, id: string): SinkFailure[] {
+  const { ok, status, FailedEntryCount, Failed, $metadata } = Object(reply);
+  if (ok === false && typeof status === "number") {
+    return [{ id, reason: `status ${status}`, isOutage: isAboutTheEvent("", status) ? false : undefined }];
+  }
+  return $metadata && (FailedEntryCount || Failed?.length) ? [{ id, reason: "entry_failed" }] : [];
+}
+
+/** Where axios, ky and got put it. Not where AWS's SDKs do: they have 400 for a throttle too. */
+function statusOf(error: unknown): unknown {
+  const { status, response } = Object(error);
+  return status ?? response?.status ?? response?.statusCode;
+}
+
+/** Whether an error's code, or an HTTP status, blames what was sent. */
+export function isAboutTheEvent(reason: string, status?: unknown): boolean {
+  return ABOUT_THE_CONTENT.test(reason) || [400, 413, 422].includes(status as number);
 }
 
 /** Never the message, which may quote an event. */

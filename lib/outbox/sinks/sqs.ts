@@ -1,9 +1,9 @@
-import { SendMessageBatchCommand, SQSClient } from "@aws-sdk/client-sqs";
+import { SendMessageBatchCommand, type SendMessageBatchRequestEntry, SQSClient } from "@aws-sdk/client-sqs";
 import { IdempotencyError } from "../../base/errors.ts";
 import { sha256 } from "../../base/hash.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
-import { AWS_BATCH_LIMITS, callFailed, entryFailed } from "./aws.ts";
-import type { BatchSink } from "./sink.ts";
+import { AWS_BATCH_LIMITS, sendNumbered } from "./aws.ts";
+import type { BatchSink, SinkEntry } from "./sink.ts";
 
 export interface SqsSinkOptions {
   /** A queue whose name ends in `.fifo` gets one message group for each subject of each tenant. */
@@ -17,25 +17,23 @@ export function sqsSink(options: SqsSinkOptions): BatchSink {
   const { queueUrl, client = new SQSClient({ useQueueUrlAsEndpoint: false }) } = options;
   if (!queueUrl) throw new IdempotencyError("invalid_options", "`sqsSink` needs a `queueUrl`.");
   const isFifo = queueUrl.endsWith(".fifo");
+  return queueSink(client, queueUrl, ({ event, json, deduplicationId }) => ({
+    MessageBody: json,
+    ...(isFifo && { MessageGroupId: groupOf(event), MessageDeduplicationId: deduplicationId }),
+  }));
+}
+
+export function queueSink(
+  client: SQSClient,
+  QueueUrl: string,
+  messageOf: (entry: SinkEntry) => Omit<SendMessageBatchRequestEntry, "Id">,
+): BatchSink {
   return {
     ...AWS_BATCH_LIMITS,
-    async send(entries, abortSignal) {
-      const Entries = entries.map(({ event, json, deduplicationId }, at) => ({
-        Id: `${at}`,
-        MessageBody: json,
-        ...(isFifo && { MessageGroupId: groupOf(event), MessageDeduplicationId: deduplicationId }),
-      }));
-      try {
-        const reply = await client.send(new SendMessageBatchCommand({ QueueUrl: queueUrl, Entries }), { abortSignal });
-        return entries.flatMap((entry, at) =>
-          reply.Successful?.some(({ Id }) => Id === `${at}`)
-            ? []
-            : [entryFailed(entry, reply.Failed?.find(({ Id }) => Id === `${at}`)?.Code)],
-        );
-      } catch (error) {
-        return callFailed(entries, error);
-      }
-    },
+    send: (entries, abortSignal) =>
+      sendNumbered(entries, messageOf, (Entries) =>
+        client.send(new SendMessageBatchCommand({ QueueUrl, Entries }), { abortSignal }),
+      ),
   };
 }
 
