@@ -1,9 +1,20 @@
 import { isRetryableStatus } from "../base/statuses.ts";
 
-/** Whether the same request, with the same key, may get a better answer. A mismatch never will. */
-export function isWorthRetrying(status: number, body: ArrayBuffer): boolean {
-  if (status === 409) return problemCode(body) === "request_in_progress";
-  return isRetryableStatus(status);
+/**
+ * - `retryable`: the same request, with the same key, may get a better answer. A mismatch never will.
+ * - `settled`: a replay, a refusal by the kit, or a success. It holds for every try with this key.
+ * - `unproven`: final for this try, but a gateway or a login page may have given it, knowing nothing of earlier ones.
+ */
+export type Standing = "retryable" | "settled" | "unproven";
+
+const FINAL_REFUSAL =
+  /^(missing_idempotency_key|invalid_(idempotency_key|json|payload)|idempotency_key_reused_with_different_payload|business_conflict|response_not_replayable)$/;
+
+export function standingOf({ status, ok, redirected, headers }: Response, body: ArrayBuffer): Standing {
+  const code = ok ? undefined : problemCode(body);
+  if (isRetryableStatus(status) || (status === 409 && code === "request_in_progress")) return "retryable";
+  const isFromKit = headers.get("Idempotent-Replayed") === "true" || FINAL_REFUSAL.test(`${code}`);
+  return isFromKit || (ok && !redirected) ? "settled" : "unproven";
 }
 
 function problemCode(body: ArrayBuffer): unknown {
@@ -12,13 +23,4 @@ function problemCode(body: ArrayBuffer): unknown {
   } catch {
     return undefined;
   }
-}
-
-/** `Retry-After` holds seconds or a date. 0 when it is absent or unreadable. */
-export function retryAfterMs({ headers }: Response): number {
-  const value = headers.get("Retry-After") ?? "";
-  // A date is on the server's clock, and the user's may be hours from it.
-  const nowMs = Date.parse(headers.get("Date") ?? "") || Date.now();
-  const ms = Number.isNaN(Number(value)) ? Date.parse(value) - nowMs : Number(value) * 1000;
-  return Math.max(ms || 0, 0);
 }

@@ -1,13 +1,16 @@
+import { retryAfterMs } from "../base/statuses.ts";
 import { pause, unlessAborted } from "./abort.ts";
-import { isWorthRetrying, retryAfterMs } from "./answers.ts";
+import { type Standing, standingOf } from "./answers.ts";
 import { type Operation, operationFrom } from "./operation.ts";
 import { type IdempotentRequestInit, type Settings, settingsFrom } from "./options.ts";
 import { UnfinishedError } from "./unfinished.ts";
 
-type Try = { response: Response; isFinal: boolean; cause?: never } | { response?: never; cause: unknown };
+type Try =
+  { response: Response; standing: Standing; cause?: never } | { response?: never; standing?: never; cause: unknown };
 
 const MOST_BACKOFF_GROWTH = 40;
 const NOT_LET_IN = [401, 403];
+const TOO_MANY_REQUESTS = 429;
 /** The requests of `UnfinishedError`s: even the first try of one is a retry. */
 const sentBefore = new WeakSet<Request>();
 
@@ -24,10 +27,12 @@ export async function idempotentFetch(
   const { key, signal } = operation;
   signal.throwIfAborted();
   const lastStartMs = performance.now() + settings.retryForMs;
+  let mayHaveRun = sentBefore.has(input as Request);
+  let wasUnproven = false;
 
   for (let retry = 0; ; retry++) {
     const tried = await tryOnce(operation, settings);
-    const { response } = tried;
+    const { response, standing } = tried;
     const unfinished = (why: string, cause = tried.cause): UnfinishedError => {
       const request = operation.newRequest();
       sentBefore.add(request);
@@ -38,7 +43,13 @@ export async function idempotentFetch(
     if ((retry || sentBefore.has(input as Request)) && response && NOT_LET_IN.includes(response.status)) {
       throw unfinished(`A retry was answered ${response.status}.`);
     }
-    if (tried.response && tried.isFinal) return tried.response;
+    if (response && (standing === "settled" || (standing === "unproven" && !mayHaveRun))) return response;
+    // If the handler gave this answer, it is stored, and one more try gets it as a replay. A gateway's comes bare again.
+    if (standing === "unproven" && wasUnproven) {
+      throw unfinished(`A retry was answered ${response.status}, perhaps by a gateway, so the outcome is unknown.`);
+    }
+    wasUnproven = standing === "unproven";
+    mayHaveRun ||= response?.status !== TOO_MANY_REQUESTS;
 
     // Jitter comes on top of Retry-After, or all who were refused together would come back together.
     const jitterMs = Math.random() * settings.backoffMs * Math.min(2 ** retry, MOST_BACKOFF_GROWTH);
@@ -50,7 +61,8 @@ export async function idempotentFetch(
         name: signal.reason?.name ?? "AbortError",
       });
     }
-    if (isLast) throw unfinished(`Gave up after try ${retry + 1}, which got ${response?.status ?? "no answer"}.`);
+    const got = response?.status ?? "no answer";
+    if (isLast) throw unfinished(`Gave up after try ${retry + 1}, which got ${got}, so the outcome is unknown.`);
   }
 }
 
@@ -65,7 +77,7 @@ async function tryOnce(operation: Operation, { fetch, timeoutMs }: Settings): Pr
     // A reply can be cut off after its headers, so a try ends only with its last byte.
     // The caller gets the clone: Node 20 cancels an unread original when its clone is garbage collected.
     const response = received.clone();
-    return { response, isFinal: !isWorthRetrying(response.status, await received.arrayBuffer()) };
+    return { response, standing: standingOf(received, await received.arrayBuffer()) };
   }
 
   try {

@@ -7,5 +7,6 @@ export type { BatchSink, Sink, SinkEntry, SinkFailure } from "./sinks/sink.ts";
 export { type SqsSinkOptions, sqsSink } from "./sinks/sqs.ts";
 export { outboxSweeper, type Sweep, type SweeperOptions } from "./sweeper.ts";
 export type { OutboxItem } from "./table.ts";
-export { type WebhookDeliveryOptions, webhookDelivery } from "./webhooks/delivery.ts";
+export { webhookDelivery } from "./webhooks/delivery.ts";
+export type { WebhookDeliveryOptions } from "./webhooks/options.ts";
 export type { WebhookEndpoint } from "./webhooks/post.ts";

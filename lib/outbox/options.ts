@@ -47,5 +47,5 @@ export function outboxSettings(options: OutboxOptions): OutboxSettings {
 }
 
 export function logFailures(seen: OutboxObservation): void {
-  if (/_(failed|parked)$/.test(seen.type)) console.warn(JSON.stringify({ outbox: seen }));
+  if (/_(failed|parked|dropped)$|^warning$/.test(seen.type)) console.warn(JSON.stringify({ outbox: seen }));
 }

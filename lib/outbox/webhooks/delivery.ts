@@ -1,37 +1,29 @@
-import { ChangeMessageVisibilityCommand, SQSClient } from "@aws-sdk/client-sqs";
+import { ChangeMessageVisibilityCommand } from "@aws-sdk/client-sqs";
 import type { SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
-import { checkNumber } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import { invocationOf, type LambdaContext } from "../../base/invocation.ts";
-import { notify, type OutboxObservation } from "../../base/observe.ts";
+import { notify } from "../../base/observe.ts";
 import { within } from "../../base/time.ts";
-import { startSpan, type Tracer, traceContext } from "../../base/trace.ts";
+import { startSpan, traceContext } from "../../base/trace.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
-import { logFailures } from "../options.ts";
 import { reasonOf } from "../sinks/sink.ts";
+import { type WebhookDeliveryOptions, type WebhookSettings, webhookSettings } from "./options.ts";
 import { postWebhook, type WebhookEndpoint, type WebhookFailure } from "./post.ts";
-
-export interface WebhookDeliveryOptions {
-  /** Where a tenant's events go; `""` stands for events that have none. With no endpoint, an event is dropped. */
-  endpointFor(tenant: string): WebhookEndpoint | undefined | Promise<WebhookEndpoint | undefined>;
-  /** The queue that feeds this handler, for putting off a failed message. Default: the environment's `WEBHOOK_QUEUE_URL`. */
-  queueUrl?: string;
-  /** Default: one made from the environment. */
-  client?: SQSClient;
-  /** How long finding an endpoint and posting to it may take, if the invocation has that long. Default: 15,000. */
-  timeoutMs?: number;
-  /** Told of every delivery and failure. Default: a warning on the console for failures. */
-  observe?: (observation: OutboxObservation) => unknown;
-  /** Opens a span for each delivery. Default: none; the event's `traceparent` is still sent. */
-  tracer?: Tracer;
-}
+import { Turns } from "./turns.ts";
 
 const FIRST_WAIT_SECONDS = 5;
 /** SQS hides a message for 12 hours at most. */
 const LONGEST_WAIT_SECONDS = 36_000;
 const POSTPONE_TIMEOUT_MS = 3000;
+const POSTPONES_AT_ONCE = 25;
 /** Kept back from the invocation: if that timed out, every tenant's message in the batch would count as failed. */
 const REPORT_MS = 1000;
+/** Its turn came too late. That is not its endpoint's fault, so it is not put off. */
+const NOT_TRIED: WebhookFailure = { reason: "out_of_time" };
+
+/** An event without its data, which is parsed only when its turn has come. */
+type Envelope = Omit<OutboxEvent, "data">;
+type LookUp = { endpoint?: WebhookEndpoint; failure?: WebhookFailure; tookMs: number };
 
 /**
  * The handler for a standard queue of outbox events, which posts each to its tenant's endpoint, signed by Standard
@@ -40,75 +32,124 @@ const REPORT_MS = 1000;
 export function webhookDelivery(
   options: WebhookDeliveryOptions,
 ): (event: SQSEvent, context?: LambdaContext) => Promise<SQSBatchResponse> {
-  const { endpointFor, timeoutMs = 15_000, observe = logFailures, tracer } = options;
-  const { client = new SQSClient({ useQueueUrlAsEndpoint: false }) } = options;
-  if (typeof endpointFor !== "function") {
-    throw new IdempotencyError("invalid_options", "`webhookDelivery` needs an `endpointFor` function.");
-  }
-  checkNumber("timeoutMs", timeoutMs, 1);
-
-  async function deliver({ body }: SQSRecord, withinMs: number): Promise<WebhookFailure | undefined> {
-    const event = eventIn(body);
-    if (!event) {
-      const reason = "unreadable_event";
-      notify(observe, { type: "webhook_failed", ageMs: 0, reason });
-      return { reason };
-    }
-    const { id, type, tenant, time, traceparent, tracestate } = event;
-    const span = startSpan(tracer, `deliver ${type}`, traceContext(traceparent, tracestate), {
-      "cloudevents.event_id": id,
-    });
-    let endpoint: WebhookEndpoint | undefined;
-    const failure = await span
-      .run(() =>
-        within(
-          withinMs,
-          async (signal) => {
-            endpoint = await endpointFor(tenant ?? "");
-            return endpoint ? postWebhook(endpoint, event, span.context, signal) : undefined;
-          },
-          true,
-        ),
-      )
-      .catch((error): WebhookFailure => ({ reason: `endpoint: ${reasonOf(error)}` }));
-    span.end(failure !== undefined);
-    const about = { eventId: id, eventType: type, tenant, ageMs: Date.now() - Date.parse(time) };
-    if (failure) notify(observe, { type: "webhook_failed", ...about, reason: failure.reason });
-    else if (endpoint) notify(observe, { type: "webhook_delivered", ...about });
-    return failure;
-  }
-
+  const settings = webhookSettings(options);
   return async ({ Records }, context) => {
-    const { remainingMs } = invocationOf(context);
-    const atMost = (ms: number, spareMs: number): number =>
-      Math.max(1, Math.ceil(Math.min(ms, remainingMs() - spareMs)));
-    const QueueUrl = options.queueUrl || process.env.WEBHOOK_QUEUE_URL;
-    if (!QueueUrl) throw new IdempotencyError("invalid_options", "Set WEBHOOK_QUEUE_URL, or pass `queueUrl`.");
-    // All at once, so that one tenant's slow endpoint does not use up another's time.
-    const failures = await Promise.all(
-      Records.map(async (record) => {
-        const failure = await deliver(record, atMost(timeoutMs, REPORT_MS));
-        if (!failure) return [];
-        const VisibilityTimeout = waitSeconds(Number(record.attributes.ApproximateReceiveCount) || 1, failure);
-        const postpone = { QueueUrl, ReceiptHandle: record.receiptHandle, VisibilityTimeout };
-        const abortSignal = AbortSignal.timeout(atMost(POSTPONE_TIMEOUT_MS, REPORT_MS / 4));
-        await client
-          .send(new ChangeMessageVisibilityCommand(postpone), { abortSignal })
-          // The message still comes back, after the queue's own visibility timeout.
-          .catch((error) => console.warn(`A failed webhook could not be put off: ${reasonOf(error)}.`));
-        return [{ itemIdentifier: record.messageId }];
-      }),
-    );
-    return { batchItemFailures: failures.flat() };
+    const batch = new WebhookBatch(settings, context);
+    const delivered = await Promise.all(Records.map((record) => batch.handle(record)));
+    const failed = Records.filter((_record, at) => !delivered[at]);
+    return { batchItemFailures: failed.map(({ messageId }) => ({ itemIdentifier: messageId })) };
   };
 }
 
+/** One invocation. Its messages go side by side, so that one tenant's slow endpoint does not use up another's time. */
+class WebhookBatch {
+  readonly #settings: WebhookSettings;
+  readonly #remainingMs: () => number;
+  readonly #queueUrl: string;
+  readonly #endpoints = new Map<string, Promise<LookUp>>();
+  readonly #lookUps: Turns;
+  readonly #posts: Turns;
+  readonly #postpones = new Turns(POSTPONES_AT_ONCE);
+
+  constructor(settings: WebhookSettings, context: LambdaContext | undefined) {
+    const queueUrl = settings.queueUrl || process.env.WEBHOOK_QUEUE_URL;
+    if (!queueUrl) throw new IdempotencyError("invalid_options", "Set WEBHOOK_QUEUE_URL, or pass `queueUrl`.");
+    this.#queueUrl = queueUrl;
+    this.#settings = settings;
+    this.#remainingMs = invocationOf(context).remainingMs;
+    this.#lookUps = new Turns(settings.concurrency);
+    this.#posts = new Turns(settings.concurrency, settings.concurrencyPerEndpoint);
+  }
+
+  /** `false` when the message must come again. Never rejects. */
+  async handle(record: SQSRecord): Promise<boolean> {
+    const event = envelopeIn(record.body);
+    const { endpoint, failure: notFound, tookMs } = event ? await this.#lookUp(event.tenant ?? "") : UNREADABLE;
+    const failure = event && endpoint ? await this.#post(record, event, endpoint, tookMs) : notFound;
+    notify(this.#settings.observe, {
+      type: failure ? "webhook_failed" : endpoint ? "webhook_delivered" : "webhook_dropped",
+      ...(event && { eventId: event.id, eventType: event.type, tenant: event.tenant }),
+      ageMs: Date.now() - Date.parse(`${event?.time}`) || 0,
+      ...(failure ? { reason: failure.reason, error: failure.error } : !endpoint && { reason: "no_endpoint" }),
+    });
+    if (failure && failure !== NOT_TRIED) await this.#postpone(record, failure);
+    return !failure;
+  }
+
+  /** Once for each tenant of the batch. */
+  #lookUp(tenant: string): Promise<LookUp> {
+    const { endpointFor, timeoutMs } = this.#settings;
+    const find = async (): Promise<LookUp> => {
+      const [startedAtMs, withinMs] = [Date.now(), this.#atMost(timeoutMs, REPORT_MS)];
+      if (withinMs <= 0) return { failure: NOT_TRIED, tookMs: 0 };
+      try {
+        return { endpoint: await within(withinMs, () => endpointFor(tenant)), tookMs: Date.now() - startedAtMs };
+      } catch (error) {
+        return { failure: endpointFailed(error), tookMs: 0 };
+      }
+    };
+    const found = this.#endpoints.get(tenant) ?? this.#lookUps.run(find);
+    this.#endpoints.set(tenant, found);
+    return found;
+  }
+
+  #post(
+    { body }: SQSRecord,
+    { id, type, traceparent, tracestate }: Envelope,
+    endpoint: WebhookEndpoint,
+    lookUpMs: number,
+  ): Promise<WebhookFailure | undefined> {
+    const { timeoutMs, tracer, contentType } = this.#settings;
+    return this.#posts.run(async () => {
+      const withinMs = this.#atMost(Math.max(1, timeoutMs - lookUpMs), REPORT_MS);
+      if (withinMs <= 0) return NOT_TRIED;
+      const span = startSpan(tracer, `deliver ${type}`, traceContext(traceparent, tracestate), {
+        "cloudevents.event_id": id,
+      });
+      const webhook = { id, body: JSON.stringify(eventIn(body)), contentType, trace: span.context };
+      const failure = await span
+        .run(() => within(withinMs, (signal) => postWebhook(endpoint, webhook, signal), true))
+        .catch(endpointFailed);
+      span.end(failure !== undefined);
+      return failure;
+    }, `${endpoint.url}`);
+  }
+
+  async #postpone({ attributes, receiptHandle }: SQSRecord, failure: WebhookFailure): Promise<void> {
+    const command = new ChangeMessageVisibilityCommand({
+      QueueUrl: this.#queueUrl,
+      ReceiptHandle: receiptHandle,
+      VisibilityTimeout: waitSeconds(Number(attributes?.ApproximateReceiveCount) || 1, failure),
+    });
+    const send = (abortSignal: AbortSignal): Promise<unknown> => this.#settings.client.send(command, { abortSignal });
+    await this.#postpones
+      .run(() => within(this.#atMost(POSTPONE_TIMEOUT_MS, REPORT_MS / 4), send))
+      // The message still comes back, after the queue's own visibility timeout.
+      .catch((error) => console.warn(`A failed webhook could not be put off: ${reasonOf(error)}.`));
+  }
+
+  #atMost(ms: number, spareMs: number): number {
+    return Math.min(ms, this.#remainingMs() - spareMs);
+  }
+}
+
+const UNREADABLE: LookUp = { failure: { reason: "unreadable_event" }, tookMs: 0 };
+
+function endpointFailed(error: unknown): WebhookFailure {
+  return { reason: `endpoint: ${reasonOf(error)}`, error };
+}
+
 /** From `sqsSink`, or from `eventBridgeSink` through a rule. */
-function eventIn(body: string): OutboxEvent | undefined {
+function eventIn(body: string): OutboxEvent {
+  const message = JSON.parse(body);
+  return message.detail ?? message;
+}
+
+function envelopeIn(body: string): Envelope | undefined {
   try {
-    const message = JSON.parse(body);
-    const event = message.detail ?? message;
-    return event.specversion === "1.0" && typeof event.id === "string" ? event : undefined;
+    const { data: _data, ...event } = eventIn(body);
+    const isEvent = event.specversion === "1.0" && typeof event.id === "string";
+    return isEvent ? event : undefined;
   } catch {
     return undefined;
   }

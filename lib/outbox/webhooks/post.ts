@@ -1,6 +1,6 @@
 import { Webhook } from "standardwebhooks";
+import { retryAfterMs } from "../../base/statuses.ts";
 import type { TraceContext } from "../../base/trace.ts";
-import type { OutboxEvent } from "../../format/outbox-event.ts";
 import { reasonOf } from "../sinks/sink.ts";
 
 export interface WebhookEndpoint {
@@ -14,6 +14,14 @@ export interface WebhookFailure {
   /** Never the URL, which may hold a token. */
   reason: string;
   retryAfterSeconds?: number;
+  error?: unknown;
+}
+
+interface Unsigned {
+  id: string;
+  body: string;
+  contentType: string;
+  trace: TraceContext | undefined;
 }
 
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;
@@ -21,8 +29,7 @@ const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;
 /** `undefined` when the endpoint answered 2xx. */
 export async function postWebhook(
   { url, secrets }: WebhookEndpoint,
-  event: OutboxEvent,
-  trace: TraceContext | undefined,
+  { id, body, contentType, trace }: Unsigned,
   signal: AbortSignal,
 ): Promise<WebhookFailure | undefined> {
   const { protocol, hostname, username, password } = new URL(url);
@@ -37,13 +44,14 @@ export async function postWebhook(
     return { reason: "endpoint: a secret is not base64" };
   }
 
-  const body = JSON.stringify(event);
   const now = new Date();
   const headers = {
-    "content-type": "application/json",
-    "webhook-id": event.id,
+    "content-type": contentType,
+    // An idle connection holds a descriptor for seconds, and a batch can have more hosts than Lambda has descriptors.
+    connection: "close",
+    "webhook-id": id,
     "webhook-timestamp": `${Math.floor(now.getTime() / 1000)}`,
-    "webhook-signature": signers.map((signer) => signer.sign(event.id, now, body)).join(" "),
+    "webhook-signature": signers.map((signer) => signer.sign(id, now, body)).join(" "),
     ...trace,
   };
   try {
@@ -51,8 +59,8 @@ export async function postWebhook(
     const response = await fetch(url, { method: "POST", headers, body, redirect: "manual", signal });
     await response.body?.cancel().catch(() => {});
     if (response.ok) return undefined;
-    return { reason: `status ${response.status}`, retryAfterSeconds: Number(response.headers.get("retry-after")) || 0 };
+    return { reason: `status ${response.status}`, retryAfterSeconds: retryAfterMs(response) / 1000 };
   } catch (error) {
-    return { reason: reasonOf((error as Error).cause ?? error) };
+    return { reason: reasonOf((error as Error).cause ?? error), error };
   }
 }

@@ -1,7 +1,4 @@
-export interface TurnLimits {
-  inAll: number;
-  forEachLane: number;
-}
+import { setImmediate } from "node:timers";
 
 interface Lane {
   running: number;
@@ -13,21 +10,23 @@ interface Lane {
  * so lanes whose work hangs cannot keep the others waiting for more than one turn.
  */
 export class Turns {
-  readonly #limits: TurnLimits;
+  readonly #inAll: number;
+  readonly #forEachLane: number;
   readonly #lanes = new Map<string, Lane>();
   #running = 0;
 
-  constructor(limits: TurnLimits) {
-    this.#limits = limits;
+  constructor(inAll: number, forEachLane = inAll) {
+    this.#inAll = inAll;
+    this.#forEachLane = forEachLane;
   }
 
-  async run<Result>(name: string, work: () => Promise<Result>): Promise<Result> {
+  async run<Result>(work: () => Promise<Result>, name = ""): Promise<Result> {
     const lane = this.#lanes.get(name) ?? { running: 0, waiting: [] };
     this.#lanes.set(name, lane);
     await new Promise<void>((start) => {
       lane.waiting.push(start);
       // Not at once: all the work of one batch must be waiting before places are shared out.
-      queueMicrotask(() => this.#startNext());
+      setImmediate(() => this.#startNext());
     });
     try {
       return await work();
@@ -39,10 +38,10 @@ export class Turns {
   }
 
   #startNext(): void {
-    if (this.#running >= this.#limits.inAll) return;
+    if (this.#running >= this.#inAll) return;
     let next: [string, Lane] | undefined;
     for (const [name, lane] of this.#lanes) {
-      if (lane.waiting.length && lane.running < (next?.[1].running ?? this.#limits.forEachLane)) next = [name, lane];
+      if (lane.waiting.length && lane.running < (next?.[1].running ?? this.#forEachLane)) next = [name, lane];
       if (next?.[1].running === 0) break;
     }
     if (!next) return;
