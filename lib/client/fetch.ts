@@ -10,6 +10,7 @@ type Try =
 
 const MOST_BACKOFF_GROWTH = 40;
 const NOT_LET_IN = [401, 403];
+const NOT_FOUND = 404;
 const TOO_MANY_REQUESTS = 429;
 /** The requests of `UnfinishedError`s: even the first try of one is a retry. */
 const sentBefore = new WeakSet<Request>();
@@ -45,7 +46,8 @@ export async function idempotentFetch(
     }
     if (response && (standing === "settled" || (standing === "unproven" && !mayHaveRun))) return response;
     // If the handler gave this answer, it is stored, and one more try gets it as a replay. A gateway's comes bare again.
-    if (standing === "unproven" && wasUnproven) {
+    // A bare 404 is nearly always a route that has gone, as during a deployment.
+    if (standing === "unproven" && (wasUnproven || response.status === NOT_FOUND)) {
       throw unfinished(`A retry was answered ${response.status}, perhaps by a gateway, so the outcome is unknown.`);
     }
     wasUnproven = standing === "unproven";

@@ -142,6 +142,64 @@ describe("what is retried", () => {
   });
 });
 
+describe("an answer to a retry that may not come from the kit", () => {
+  const hangUp = (response) => response.destroy();
+  const declining = idempotent(() => ({ statusCode: 402, body: "declined" }), kit.options);
+
+  test.each([
+    ["a lost reply", dropReply],
+    ["a gateway's 504", (response, run) => run().then(() => answer(504)(response))],
+  ])("after %s, a gateway's 404 leaves the outcome unknown, until the request is resumed", async (_name, first) => {
+    const { url, seen } = await serveWithFaults(handler, [first, answer(404), answer(404)]);
+    const error = await failure(idempotentFetch(url, order));
+    expect(error).toMatchObject({ name: "UnfinishedError", key: seen[0].key, response: { status: 404 } });
+    expect(error.message).toContain("the outcome is unknown");
+    const again = await failure(idempotentFetch(error.request));
+    await expectOneOrder(await idempotentFetch(again.request), seen);
+  });
+
+  test.each([302, 400, 402, 405, 409, 410, 413, 422])("so does a %i that comes bare twice", async (status) => {
+    const bare = answer(status, {}, '{"code":"blocked"}');
+    const { url, seen } = await serveWithFaults(handler, [dropReply, bare, bare]);
+    const error = await failure(idempotentFetch(url, order));
+    expect(error).toMatchObject({ name: "UnfinishedError", response: { status } });
+    expect(seen).toHaveLength(3);
+  });
+
+  test("so does a login page's 200, reached by a redirect", async () => {
+    const toLogin = [answer(302, { Location: "/login" }), answer(200, {}, "Please sign in")];
+    const { url } = await serveWithFaults(handler, [dropReply, ...toLogin, ...toLogin]);
+    expect(await failure(idempotentFetch(url, order))).toBeInstanceOf(UnfinishedError);
+  });
+
+  test.each([
+    ["was lost", dropReply, 2],
+    ["never arrived", hangUp, 3],
+  ])("the handler's own refusal is final when the first try %s", async (_name, first, tries) => {
+    const { url, seen } = await serveWithFaults(declining, [first]);
+    expect(await (await idempotentFetch(url, order)).text()).toBe("declined");
+    expect(seen).toHaveLength(tries);
+  });
+
+  test("the kit's own refusal is final, and so is any answer after nothing but 429s", async () => {
+    const { url } = await serveWithFaults(handler, [hangUp, deliver, answer(429), answer(404)]);
+    expect(await (await idempotentFetch(url, { ...order, body: "{" })).json()).toMatchObject({ code: "invalid_json" });
+    expect((await idempotentFetch(url, order)).status).toBe(404);
+  });
+});
+
+test("an option that does not exist gets one warning, with the nearest", async () => {
+  const warn = vi.spyOn(console, "warn").mockImplementation(() => {});
+  const init = { fetch: async () => new Response(), cache: "no-store", idempotencyKey: "a", timeout: 5, maxRetries: 1 };
+  for (const _ of [1, 2]) await idempotentFetch("http://127.0.0.1/", { ...order, ...init });
+  expect(warn.mock.calls.flat()).toEqual([
+    'idempotentFetch has no option "idempotencyKey". Did you mean `key`?',
+    'idempotentFetch has no option "timeout". Did you mean `timeoutMs`?',
+    'idempotentFetch has no option "maxRetries". Did you mean `retries`?',
+  ]);
+  warn.mockRestore();
+});
+
 describe("pauses", () => {
   afterEach(() => vi.restoreAllMocks());
 

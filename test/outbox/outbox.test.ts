@@ -1,7 +1,8 @@
+import { PassThrough } from "node:stream";
 import { DeleteCommand, PutCommand, UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import { CloudEvent } from "cloudevents";
 import { listBacklog, outboxPublisher, outboxSweeper, redriveEvent } from "lambda-idempotency-kit/outbox";
-import { beforeEach, expect, test } from "vitest";
+import { beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { failedIds, setUpOutbox, streamOf } from "../support/events.ts";
 import { errorReply, faultyClient, never, watchedClient } from "../support/faults.ts";
 import { passTime } from "../support/kit.ts";
@@ -152,6 +153,73 @@ test("an outage longer than the stream's day parks nothing and loses nothing", a
   expect(kit.seen.findLast(({ type }) => type === "outbox_backlog").ageMs).toBeGreaterThanOrEqual(30 * HOUR_MS);
   await sweep();
   expect(sentIds()).toEqual(ids);
+});
+
+test.each([
+  ["say what is wrong with them", () => new RangeError("too far"), []],
+  ["get a 422", () => Object.assign(new Error("refused"), { response: { status: 422 } }), []],
+  ["failed while another went through", () => new Error("refused"), ["fine"]],
+])("many poison events are no outage when they %s", async (_name, errorFor, others) => {
+  const ids = await kit.emit([...Array(25).fill("bad"), ...others]);
+  const options = { maxFailures: 3, sink: ({ data }) => data === "bad" && Promise.reject(errorFor()) };
+  await publish(ids, options);
+  await sweep(options);
+  expect(await sweep(options)).toEqual({ sent: 0, failed: 0, parked: 25 });
+});
+
+test.each([
+  ["a plain error", () => Promise.reject(new Error("down")), 0],
+  ["a lost connection, after some were sent", down, 10],
+])("an outage that shows as %s parks nothing", async (_name, fail, sentFirst) => {
+  const ids = await kit.emit(numbers(30));
+  const options = { maxFailures: 2, sink: (event) => (sent.length < sentFirst ? sent.push(event) : fail()) };
+  await publish(ids, options);
+  await sweep(options);
+  expect(await sweep(options)).toEqual({ sent: 0, failed: 30 - sentFirst, parked: 0 });
+});
+
+test("`observe` gets the error that a sink threw, and neither the table nor the log gets its message", async () => {
+  const ids = await kit.emit([1]);
+  const error = Object.assign(new Error("401 invalid_api_key"), { body: "invalid_api_key" });
+  const warn = vi.spyOn(console, "warn").mockImplementation(() => {});
+  onTestFinished(() => warn.mockRestore());
+  await publish(ids, { sink: () => Promise.reject(error) });
+  await publish(ids, { sink: () => Promise.reject(error), observe: undefined });
+  expect(kit.seen[0].error).toBe(error);
+  expect(warn).toHaveBeenCalledOnce();
+  expect(JSON.stringify([warn.mock.calls, await kit.items(ids)])).not.toContain("invalid_api_key");
+});
+
+test.each([
+  ["status 503", new Response(null, { status: 503 })],
+  ["entry_failed", { $metadata: {}, FailedEntryCount: 1 }],
+  ["entry_failed", { $metadata: {}, Failed: [{ Id: "0" }] }],
+])("a function that returns a refusal has not sent its event: %s", async (reason, reply) => {
+  const ids = await kit.emit([1]);
+  expect(failedIds(await publish(ids, { sink: async () => reply }))).toEqual(ids);
+  expect(await kit.items(ids)).toMatchObject([{ status: "pending", reason }]);
+});
+
+describe.each([
+  ["is silent", never],
+  ["stalls after its headers", async () => ({ response: { statusCode: 200, headers: {}, body: new PassThrough() } })],
+])("when DynamoDB %s", (_name, fault) => {
+  const clientFor = (operation) => faultyClient(kit.local, operation, fault, Infinity).client;
+
+  test("the publisher reports what it could not mark", async () => {
+    const ids = await kit.emit([1]);
+    const context = { getRemainingTimeInMillis: () => (sent.length ? 300 : 30_000) };
+    expect(failedIds(await publish(ids, { client: clientFor("UpdateItem") }, context))).toEqual(ids);
+    expect(kit.seen).toMatchObject([{ type: "event_failed", reason: "table: TimeoutError" }]);
+  });
+
+  test("a read ends with an error before the invocation does", async () => {
+    const context = { getRemainingTimeInMillis: () => 300 };
+    const timeout = { name: "TimeoutError" };
+    await expect(publish(["0000"], { client: clientFor("BatchGetItem") }, context)).rejects.toMatchObject(timeout);
+    const sweeper = outboxSweeper({ ...kit.outbox, sink, client: clientFor("Query") });
+    await expect(sweeper({}, context)).rejects.toMatchObject(timeout);
+  });
 });
 
 test("a lone event that an outage got parked is sent later, with no redrive", async () => {

@@ -90,6 +90,15 @@ test("a throttled entry is never parked, and a malformed one is", async () => {
   expect(await statuses(ids)).toEqual(["pending", "parked", "sent"]);
 });
 
+test("many malformed entries are parked, and as many internal failures are not", async () => {
+  const { sink } = mockBus((data) => data);
+  for (const [code, status] of Object.entries({ MalformedDetail: "parked", InternalFailure: "pending" })) {
+    const ids = await kit.emit(Array(12).fill(code));
+    await publish(sink, ids, { maxFailures: 1 });
+    expect(await statuses(ids)).toEqual(Array(12).fill(status));
+  }
+});
+
 test("SQS gets any text unchanged, with the characters that it rejects escaped", async () => {
   const queueUrl = await sqs.createQueue();
   const data = ["\ufffe\uffff", "\u0000\u001b", "\ud800", "é\\\uffff"];

@@ -1,20 +1,28 @@
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 import { ChangeMessageVisibilityCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { mockClient } from "aws-sdk-client-mock";
+import { HTTP } from "cloudevents";
 import { webhookDelivery } from "lambda-idempotency-kit/outbox";
 import { Webhook } from "standardwebhooks";
 import { afterAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { createLocalQueue } from "../../infra/local/events/queue.ts";
 import { listen } from "../../infra/local/listen.ts";
 import { shopQueues } from "../../infra/shop/events.ts";
-import { cloudEvent, DUMMY_AWS, failedIds, onBus, sqsRecord, startSqs } from "../support/events.ts";
+import { cloudEvent, DUMMY_AWS, eventually, failedIds, onBus, sqsRecord, startSqs } from "../support/events.ts";
 import { never } from "../support/faults.ts";
 import { passTime } from "../support/kit.ts";
 
 const TRACEPARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
 const secretOf = (name) => `whsec_${btoa(`the secret of ${name}`)}`;
-const ANSWERS = { "/down": [500], "/moved": [307, { Location: "/alice" }], "/busy": [429, { "Retry-After": "900" }] };
+const ANSWERS = {
+  "/down": [500],
+  "/moved": [307, { Location: "/alice" }],
+  "/busy": [429, { "Retry-After": "900" }],
+  "/closed": [503, { Date: new Date(1e12).toUTCString(), "Retry-After": new Date(1e12 + 600_000).toUTCString() }],
+};
 
 let requests: { path: string; headers: Record<string, string>; body: string }[];
 let seen: object[];
@@ -59,7 +67,81 @@ test("each tenant gets its own events alone, signed with its own secret, in the 
     expect(() => new Webhook(secretOf(other.tenant)).verify(body, headers)).toThrow();
     expect(headers).toMatchObject({ "webhook-id": event.id, traceparent: TRACEPARENT });
   }
-  expect(seen.map(({ type }) => type)).toEqual(["webhook_delivered", "webhook_delivered"]);
+  expect(seen.map(({ type }) => type)).toEqual(["webhook_dropped", "webhook_delivered", "webhook_delivered"]);
+});
+
+test("an event whose tenant has no endpoint is acknowledged, and observed", async () => {
+  const event = cloudEvent({ tenant: "carol" });
+  expect(await deliver([sqsRecord(event)], { endpointFor() {} })).toEqual([]);
+  expect(seen).toMatchObject([{ type: "webhook_dropped", eventId: event.id, tenant: "carol", reason: "no_endpoint" }]);
+});
+
+test("the CloudEvents SDK reads a webhook that is sent with its content type", async () => {
+  const event = cloudEvent({ tenant: "alice" });
+  await deliver([sqsRecord(event)], { contentType: "application/cloudevents+json" });
+  await deliver([sqsRecord(event)]);
+  expect(HTTP.toEvent(requests[0])).toMatchObject({ id: event.id, type: event.type, data: event.data });
+  expect(requests[1].headers["content-type"]).toBe("application/json");
+  expect(() => webhookDelivery({ endpointFor, client, contentType: "text/plain" })).toThrow(/`contentType`/);
+});
+
+test("a large batch keeps within its limits, in all and for each endpoint, and leaves no connection open", async () => {
+  const [open, most] = [{}, {}];
+  function count(name, change) {
+    open[name] = (open[name] ?? 0) + change;
+    most[name] = Math.max(most[name] ?? 0, open[name]);
+  }
+  const http = createServer(async ({ url }, response) => {
+    for (const name of [url, "all"]) count(name, 1);
+    await sleep(10);
+    for (const name of [url, "all"]) count(name, -1);
+    response.end();
+  });
+  http.keepAliveTimeout = 600_000;
+  const receiver = await listen(http);
+  onTestFinished(receiver.stop);
+  async function find(tenant) {
+    count("look-ups", 1);
+    await sleep(1);
+    count("look-ups", -1);
+    return { url: `${receiver.url}/${tenant}`, secrets: [secretOf(tenant)] };
+  }
+  const records = Array.from({ length: 120 }, (_, at) => recordFor(at < 60 ? "large" : `small-${at % 20}`));
+  expect(await deliver(records, { endpointFor: find, concurrency: 8, concurrencyPerEndpoint: 3 })).toEqual([]);
+  expect(seen).toHaveLength(120);
+  expect(most.all).toBeLessThanOrEqual(8);
+  expect(most["look-ups"]).toBe(8);
+  expect(most["/large"]).toBeLessThanOrEqual(3);
+  await eventually(async () => expect(await promisify(http.getConnections).call(http)).toBe(0));
+});
+
+test("an endpoint that hangs with many messages leaves room for the others, and its last are not tried", async () => {
+  const records = [...Array.from({ length: 6 }, () => recordFor("silent")), recordFor("bob")];
+  let remainingMs = 3000;
+  function observe(one) {
+    seen.push(one);
+    remainingMs = 900;
+  }
+  const options = { concurrency: 2, concurrencyPerEndpoint: 1, observe };
+  expect(await deliver(records, options, { getRemainingTimeInMillis: () => remainingMs })).toHaveLength(6);
+  expect(seen[0]).toMatchObject({ type: "webhook_delivered", tenant: "bob" });
+  expect(seen.filter(({ reason }) => reason === "out_of_time")).toHaveLength(5);
+  expect(waits()).toHaveLength(1);
+});
+
+test("a queue that never answers does not keep the report from Lambda", async () => {
+  sqs.callsFake(never);
+  const warn = vi.spyOn(console, "warn").mockImplementation(() => {});
+  onTestFinished(() => warn.mockRestore());
+  expect(await deliver([recordFor("down")], {}, { getRemainingTimeInMillis: () => 1100 })).toHaveLength(1);
+  expect(warn).toHaveBeenCalledWith("A failed webhook could not be put off: TimeoutError.");
+});
+
+test("a look-up that throws gives `observe` its error, and the log no message", async () => {
+  const error = new Error("token-123");
+  await deliver([recordFor("alice")], { endpointFor: () => Promise.reject(error) });
+  expect(seen[0].error).toBe(error);
+  expect(JSON.stringify(seen)).not.toContain("token-123");
 });
 
 test("a later attempt has the same id and a new timestamp, and either of two secrets verifies it", async () => {
@@ -131,6 +213,8 @@ test("waits grow within SQS's limit, cover a day before the shop's dead-letter q
   expect(waits().reduce((sum, wait) => sum + wait)).toBeGreaterThan(86_400);
   await deliver([recordFor("busy")]);
   expect(waits().at(-1)).toBe(900);
+  await deliver([recordFor("closed")]);
+  expect(waits().at(-1)).toBe(600);
 });
 
 test.each([

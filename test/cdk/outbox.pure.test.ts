@@ -1,0 +1,155 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { App, Duration, Stack } from "aws-cdk-lib";
+import { Annotations, Match } from "aws-cdk-lib/assertions";
+import { EventBus } from "aws-cdk-lib/aws-events";
+import { Code, Function as LambdaFunction, Runtime } from "aws-cdk-lib/aws-lambda";
+import { Topic } from "aws-cdk-lib/aws-sns";
+import { Queue } from "aws-cdk-lib/aws-sqs";
+import { Outbox, OutboxConsumer } from "lambda-idempotency-kit/cdk";
+import { afterAll, describe, expect, test, vi } from "vitest";
+import { allows, grantsOf } from "../support/cloud/iam.ts";
+import { resolveTemplates } from "../support/cloud/templates.ts";
+
+vi.stubEnv("CDK_VALIDATION", "false");
+// No function runs here, and bundling the publisher takes seconds.
+vi.mock("../../lib/cdk/outbox-code.ts", () => ({ outboxCode: () => Code.fromInline("0") }));
+
+const outdir = mkdtempSync(join(tmpdir(), "outbox-constructs-"));
+afterAll(() => rmSync(outdir, { recursive: true }));
+
+const functionIn = (stack, id, seconds = 60) =>
+  new LambdaFunction(stack, id, {
+    code: Code.fromInline("0"),
+    handler: "index.handler",
+    runtime: Runtime.NODEJS_24_X,
+    timeout: Duration.seconds(seconds),
+  });
+
+function withOutbox(stack = new Stack(undefined, "Other", { env: { region: "us-east-1", account: "123456789012" } })) {
+  const eventBus = new EventBus(stack, "Bus");
+  return { stack, eventBus, outbox: new Outbox(stack, "Outbox", { eventBus, eventSource: "wallet" }) };
+}
+
+const app = new App({ outdir });
+const { stack, eventBus, outbox } = withOutbox(new Stack(app, "First"));
+const emails = new Queue(stack, "Emails");
+outbox.grant(functionIn(stack, "Early"));
+outbox.forward(emails);
+outbox.forward(new Topic(stack, "News"));
+outbox.forward(new EventBus(stack, "Audit"));
+outbox.forward(emails);
+outbox.grant(functionIn(stack, "Late"));
+new OutboxConsumer(stack, "Ship", { outbox, eventTypes: ["paid"], handler: functionIn(stack, "Shipper") });
+new OutboxConsumer(stack, "Hooks", { eventBus, batchSize: 50 }).deliverTo(
+  functionIn(new Stack(app, "Second"), "Hooker"),
+);
+app.synth();
+
+const cloud = resolveTemplates(outdir, { prefix: "", endpoint: "http://127.0.0.1" });
+const named = (type, start) => cloud.all(type).find(({ id }) => id.startsWith(start));
+
+describe("forward", () => {
+  const [queue, topic, bus] = [
+    named("SQS::Queue", "Emails"),
+    named("SNS::Topic", "News"),
+    named("Events::EventBus", "Audit"),
+  ];
+
+  test.each(["Early", "Late"])("tells a function of each destination once, whenever it was granted: %s", (id) => {
+    const { OUTBOX_FORWARD } = named("Lambda::Function", id).Environment.Variables;
+    expect(OUTBOX_FORWARD.split(",")).toEqual([queue.ref, topic.ref, bus.ref]);
+  });
+
+  test.each(["OutboxPublisher", "OutboxSweeper"])("lets %s send to each", (id) => {
+    const grants = grantsOf(cloud, named("Lambda::Function", id).Role);
+    const needs = [
+      { action: "sqs:SendMessage", resource: queue.arn },
+      { action: "sns:Publish", resource: topic.ref },
+      { action: "events:PutEvents", resource: bus.arn },
+      { action: "events:DescribeEventBus", resource: bus.arn },
+    ];
+    expect(needs.filter((need) => !allows(grants, need))).toEqual([]);
+  });
+
+  test.each([
+    ["it is FIFO", (scope) => new Queue(scope, "To", { fifo: true })],
+    ["it is FIFO", (scope) => new Topic(scope, "To", { fifo: true })],
+    ["it refuses messages under 256 KiB", (scope) => new Queue(scope, "To", { maxMessageSizeBytes: 2048 })],
+    ["it is in another region", (scope) => Topic.fromTopicArn(scope, "To", "arn:aws:sns:eu-west-1:123456789012:news")],
+    ["it is no queue, topic or bus", (scope) => functionIn(scope, "To")],
+  ])("refuses a destination when %s", (why, destinationIn) => {
+    const other = withOutbox();
+    expect(() => other.outbox.forward(destinationIn(other.stack))).toThrow(`cannot forward to Other/To: ${why}`);
+  });
+
+  test("lists another account's bus by its ARN, since its name would mean one of ours", () => {
+    const other = withOutbox();
+    const arn = "arn:aws:events:us-east-1:210987654321:event-bus/theirs";
+    const fn = functionIn(other.stack, "Sender");
+    const addEnvironment = vi.spyOn(fn, "addEnvironment");
+    other.outbox.grant(fn);
+    other.outbox.forward(EventBus.fromEventBusArn(other.stack, "Theirs", arn));
+    expect(addEnvironment).toHaveBeenLastCalledWith("OUTBOX_FORWARD", arn);
+  });
+});
+
+describe("a consumer", () => {
+  const mappingOf = (queue) => cloud.all("Lambda::EventSourceMapping").find((one) => one.EventSourceArn === queue.arn);
+
+  test("gets its rule, queue, dead-letter queue and mapping, with partial failures on", () => {
+    const [queue, deadLetters] = [named("SQS::Queue", "ShipQueue"), named("SQS::Queue", "ShipDeadLetters")];
+    expect(named("Events::Rule", "ShipRule")).toMatchObject({
+      EventBusName: named("Events::EventBus", "Bus").ref,
+      EventPattern: { source: ["wallet"], "detail-type": ["paid"] },
+      Targets: [{ Arn: queue.arn, DeadLetterConfig: { Arn: deadLetters.arn } }],
+    });
+    expect(queue).toMatchObject({
+      VisibilityTimeout: 360,
+      RedrivePolicy: { deadLetterTargetArn: deadLetters.arn, maxReceiveCount: 10 },
+    });
+    expect(deadLetters.MessageRetentionPeriod).toBeGreaterThan(queue.MessageRetentionPeriod);
+    expect(mappingOf(queue)).toMatchObject({
+      FunctionName: named("Lambda::Function", "Shipper").ref,
+      FunctionResponseTypes: ["ReportBatchItemFailures"],
+    });
+  });
+
+  test("can have its function in a later stack", () => {
+    expect(named("Events::Rule", "HooksRule").EventPattern).toEqual({ source: ["outbox"] });
+    expect(mappingOf(named("SQS::Queue", "HooksQueue"))).toMatchObject({
+      stack: "Second",
+      BatchSize: 50,
+      FunctionResponseTypes: ["ReportBatchItemFailures"],
+    });
+  });
+
+  test("that would get no event, or only some, is refused", () => {
+    const { stack, outbox } = withOutbox();
+    const consumer = (id, props) => new OutboxConsumer(stack, id, props);
+    const toQueue = new Outbox(stack, "ToQueue", { queue: new Queue(stack, "Queue") });
+    expect(() => consumer("A", {})).toThrow("exactly one of `outbox` and `eventBus`");
+    expect(() => consumer("B", { outbox: toQueue })).toThrow("This one sends to a queue");
+    expect(() => consumer("C", { outbox, eventTypes: [] })).toThrow("one or more `eventTypes`");
+    expect(() => consumer("D", { outbox }).deliverTo(functionIn(stack, "Slow", 900))).toThrow("`visibilityTimeout`");
+    const handler = functionIn(stack, "Fine");
+    expect(() => consumer("E", { outbox, handler }).deliverTo(handler)).toThrow("has a handler already");
+  });
+});
+
+test("a prop that does nothing, and a set-up that splits events between outboxes, get a warning", () => {
+  const { stack, outbox } = withOutbox();
+  const queue = new Queue(stack, "Queue");
+  const second = new Outbox(stack, "Second", { queue, eventSource: "unused", logretention: 1 });
+  new Outbox(stack, "Third", { queue, table: outbox.table });
+  new OutboxConsumer(stack, "Typo", { outbox, eventType: "paid" });
+  const fn = functionIn(stack, "Both");
+  for (const one of [outbox, second]) one.grant(fn);
+  const warnings = Annotations.fromStack(stack).findWarning("*", Match.anyValue());
+  const about = (path) => warnings.flatMap(({ id, entry }) => (id === `/Other/${path}` ? [entry.data] : [])).join();
+  expect(about("Outbox")).toBe("");
+  expect(about("Second")).toMatch(/logretention.*logRetention.*`eventSource` does nothing.*only one outbox/);
+  expect(about("Third")).toContain("shares its table with Other/Outbox");
+  expect(about("Typo")).toMatch(/eventType.*eventTypes/);
+});
