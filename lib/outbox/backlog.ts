@@ -1,8 +1,10 @@
-import { type BacklogStatus, EventTable, type OutboxItem, type OutboxTableOptions, READ_AT_ONCE } from "./table.ts";
+import { type BacklogStatus, EventTable, type OutboxItem, type OutboxTableOptions } from "./table.ts";
 
 // What an operator does to the outbox.
 
 const KEYS_PER_SHARD = 100;
+/** An item can be 400 KB. */
+const LISTED_AT_ONCE = 25;
 
 /** Every pending or parked event. The oldest comes first; past 100 events in a shard the order is rough. */
 export async function* listBacklog(
@@ -12,7 +14,7 @@ export async function* listBacklog(
   const table = new EventTable(options);
   for await (const keys of table.backlog(status, KEYS_PER_SHARD)) {
     while (keys.length) {
-      const items = await table.read(keys.splice(0, READ_AT_ONCE).map(({ id }) => id));
+      const items = await table.read(keys.splice(0, LISTED_AT_ONCE).map(({ id }) => id));
       yield* items.filter((item) => item.status === status).sort((one, other) => one.createdAtMs - other.createdAtMs);
     }
   }

@@ -3,7 +3,7 @@ import { invocationOf, type LambdaContext } from "../base/invocation.ts";
 import { notify } from "../base/observe.ts";
 import { Dispatch } from "./dispatch.ts";
 import { type OutboxOptions, outboxSettings } from "./options.ts";
-import { type EventTable, type OutboxItem, READ_AT_ONCE } from "./table.ts";
+import type { EventTable, OutboxItem } from "./table.ts";
 
 export interface SweeperOptions extends OutboxOptions {
   /** Younger events are left to the publisher. Default: 60. */
@@ -35,23 +35,22 @@ export function outboxSweeper(options: SweeperOptions): (event?: unknown, contex
     const dispatch = new Dispatch(settings, context, startedAtMs);
     const { table } = dispatch;
     const sweep: Sweep = { sent: 0, failed: 0, parked: 0 };
-    async function send(items: OutboxItem[]): Promise<void> {
-      for (const fate of (await dispatch.send(items)).values()) sweep[fate === "unsettled" ? "failed" : fate]++;
-    }
-
-    /** Takes the ids off the list as it reads them. */
-    async function* stillPending(waiting: { id: string }[]): AsyncGenerator<OutboxItem[]> {
-      while (waiting.length && !dispatch.shouldStop) {
-        const items = await table.read(waiting.splice(0, READ_AT_ONCE).map(({ id }) => id));
-        yield items.filter(({ status }) => status === "pending");
-      }
+    /** Reads some of the ids, and takes them off the list. A function of its own, so that no item outlives its send. */
+    async function sendNext(ids: string[], isDue: (item: OutboxItem) => boolean): Promise<void> {
+      const fates = await dispatch.send((await table.readNext(ids)).filter(isDue));
+      for (const fate of fates.values()) sweep[fate === "unsettled" ? "failed" : fate]++;
     }
 
     // What an earlier sweep failed waits for the rest. Being the oldest, it could otherwise use up every sweep.
     const putOff: { id: string; retryAtMs: number }[] = [];
+    function isNotPutOff({ pk, status, retryAtMs }: OutboxItem): boolean {
+      if (status === "pending" && retryAtMs) putOff.push({ id: pk, retryAtMs });
+      return status === "pending" && !retryAtMs;
+    }
     async function sendPutOff(): Promise<void> {
-      putOff.sort((one, other) => one.retryAtMs - other.retryAtMs);
-      for await (const items of stillPending(putOff)) await send(items);
+      const inTurn = putOff.splice(0).sort((one, other) => one.retryAtMs - other.retryAtMs);
+      const ids = inTurn.map(({ id }) => id);
+      while (ids.length && !dispatch.shouldStop) await sendNext(ids, ({ status }) => status === "pending");
     }
 
     const parked = await parkedIds(table);
@@ -65,21 +64,24 @@ export function outboxSweeper(options: SweeperOptions): (event?: unknown, contex
       }
       const due = keys.filter(({ createdAtMs }) => createdAtMs <= startedAtMs - minAgeSeconds * 1000);
       if (!due.length) break;
-      for await (const items of stillPending(due)) {
-        for (const { pk, retryAtMs } of items) if (retryAtMs) putOff.push({ id: pk, retryAtMs });
-        await send(items.filter(({ retryAtMs }) => !retryAtMs));
+      const ids = due.map(({ id }) => id);
+      while (ids.length && !dispatch.shouldStop) {
+        await sendNext(ids, isNotPutOff);
         // A long outage can leave more to put off than one sweep can read, or hold.
         if (remainingMs() < halfTimeMs || putOff.length >= MOST_PUT_OFF) await sendPutOff();
       }
       if (dispatch.shouldStop) return sweep;
     }
     await sendPutOff();
-    if (dispatch.shouldStop) return sweep;
 
     // What was taken for poison may have been a long outage, or may since have been mended: that needs no operator.
     const from = Math.floor(Math.random() * parked.length);
-    const some = await table.read([...parked.slice(from), ...parked.slice(0, from)].slice(0, READ_AT_ONCE));
-    await send(some.filter(({ status, retryAtMs = 0 }) => status === "parked" && retryAtMs <= Date.now()));
+    const ids = [...parked.slice(from), ...parked.slice(0, from)];
+    for (let isMended = true; isMended && ids.length && !dispatch.shouldStop; ) {
+      const sentBefore = sweep.sent;
+      await sendNext(ids, ({ status, retryAtMs = 0 }) => status === "parked" && retryAtMs <= Date.now());
+      isMended = sweep.sent > sentBefore;
+    }
     return sweep;
   };
 }

@@ -54,7 +54,7 @@ export interface BacklogKey {
 }
 
 /** The most keys of one BatchGetItem. */
-export const READ_AT_ONCE = 100;
+const READ_AT_ONCE = 100;
 /** Enough for the SDK's own retries of a throttled call. */
 const LONGEST_CALL_MS = 15_000;
 /** Kept back from the invocation, for its report. */
@@ -75,17 +75,19 @@ export class EventTable {
   /** Consistent, in no order, and without the items that are gone. */
   async read(ids: string[]): Promise<OutboxItem[]> {
     const items: OutboxItem[] = [];
-    const unread: Item[] = [...new Set(ids)].map((id) => ({ pk: { S: id } }));
-    while (unread.length) {
-      const RequestItems = { [this.#name]: { Keys: unread.splice(0, READ_AT_ONCE), ConsistentRead: true } };
-      // DynamoDB throws rather than leave every key unprocessed, so this loop ends.
-      const { Responses, UnprocessedKeys } = await this.#inTime((abortSignal) =>
-        this.#client.send(new BatchGetItemCommand({ RequestItems }), { abortSignal }),
-      );
-      items.push(...(Responses?.[this.#name] ?? []).map((item) => unmarshall(item) as OutboxItem));
-      unread.push(...(UnprocessedKeys?.[this.#name]?.Keys ?? []));
-    }
+    const unread = [...new Set(ids)];
+    // DynamoDB throws rather than leave every key unprocessed, so this loop ends.
+    while (unread.length) items.push(...(await this.readNext(unread)));
     return items;
+  }
+
+  /** One reply's worth, at most 100 items and 16 MB. Takes the ids that it has read off the front of the list. */
+  async readNext(unread: string[]): Promise<OutboxItem[]> {
+    const Keys = [...new Set(unread.splice(0, READ_AT_ONCE))].map((id) => ({ pk: { S: id } }));
+    const command = new BatchGetItemCommand({ RequestItems: { [this.#name]: { Keys, ConsistentRead: true } } });
+    const reply = await this.#inTime((abortSignal) => this.#client.send(command, { abortSignal }));
+    unread.unshift(...(reply.UnprocessedKeys?.[this.#name]?.Keys ?? []).map(({ pk }) => `${pk?.S}`));
+    return (reply.Responses?.[this.#name] ?? []).map((item) => unmarshall(item) as OutboxItem);
   }
 
   /** The backlog in rounds, each with the next `perShard` keys of every shard, oldest first. The index can lag. */

@@ -222,6 +222,15 @@ describe.each([
   });
 });
 
+test("once the cause is mended, one sweep sends more than a hundred parked events", async () => {
+  for (const _ of numbers(2)) await kit.emit(Array(55).fill("poison"));
+  expect(await sweep({ maxFailures: 1 })).toMatchObject({ parked: 110 });
+  passTime(HOUR_MS);
+  expect(await sweep()).toMatchObject({ sent: 0, parked: 100 });
+  passTime(2 * HOUR_MS);
+  expect(await sweep({ sink() {} })).toMatchObject({ sent: 110 });
+});
+
 test("a lone event that an outage got parked is sent later, with no redrive", async () => {
   const ids = await kit.emit([1]);
   await sweep({ sink: down, maxFailures: 1 });
