@@ -5,9 +5,10 @@ import type { IFunction } from "aws-cdk-lib/aws-lambda";
 import { SqsEventSource } from "aws-cdk-lib/aws-lambda-event-sources";
 import { Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
+import { unknownOptions } from "../base/checks.ts";
 import { DEFAULT_EVENT_SOURCE } from "../outbox/sinks/event-source.ts";
 import type { Outbox } from "./outbox.ts";
-import { refusal } from "./outbox-props.ts";
+import { refusal, warn } from "./outbox-props.ts";
 
 /**
  * Which events a consumer gets, and how.
@@ -41,6 +42,8 @@ export interface OutboxConsumerProps {
   readonly removalPolicy?: RemovalPolicy;
 }
 
+const PROPS =
+  "outbox eventBus eventSource eventTypes handler batchSize maxReceiveCount visibilityTimeout removalPolicy";
 /** Lambda's advice, which leaves time to try a batch again when the function is throttled. */
 const TIMEOUTS_PER_VISIBILITY = 6;
 const LEAST_VISIBILITY_SECONDS = 180;
@@ -77,6 +80,7 @@ export class OutboxConsumer extends Construct {
     if (eventTypes !== undefined && !(Array.isArray(eventTypes) && eventTypes.length)) {
       throw refusal(this, "needs a list of one or more `eventTypes`. Leave it out to get every type.");
     }
+    warn(this, "unknownProps", unknownOptions(props, PROPS.split(" ")));
     this.#batchSize = batchSize;
     this.#visibilitySeconds =
       visibilityTimeout?.toSeconds() ??

@@ -1,6 +1,12 @@
+import { Annotations } from "aws-cdk-lib";
 import type { Construct } from "constructs";
-import { IdempotencyError } from "../base/errors.ts";
+import { invalidOptions } from "../base/checks.ts";
 
-export function refusal({ node }: Construct, what: string): IdempotencyError {
-  return new IdempotencyError("invalid_options", `${node.path} ${what}`);
+export function refusal({ node }: Construct, what: string): Error {
+  return invalidOptions(`${node.path} ${what}`);
+}
+
+/** `id` is what a user acknowledges the warning by. */
+export function warn(scope: Construct, id: string, message: string | false | undefined): void {
+  if (message) Annotations.of(scope).addWarningV2(`lambda-idempotency-kit:${id}`, message);
 }

@@ -16,10 +16,11 @@ import { DynamoEventSource, SqsDlq } from "aws-cdk-lib/aws-lambda-event-sources"
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
 import { type IQueue, Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
+import { unknownOptions } from "../base/checks.ts";
 import { BACKLOG_INDEX } from "../format/outbox-event.ts";
 import { outboxCode } from "./outbox-code.ts";
 import { type Destination, grantSend, nameOf, obstacleTo } from "./outbox-forward.ts";
-import { refusal } from "./outbox-props.ts";
+import { refusal, warn } from "./outbox-props.ts";
 import { OutboxTable } from "./outbox-table.ts";
 import { type ConfigurableFunction, grantOnTable } from "./tables.ts";
 
@@ -35,6 +36,8 @@ export interface OutboxProps {
   /** How long the logs of the publisher and the sweeper are kept. Default: one month. */
   readonly logRetention?: RetentionDays;
 }
+
+const outboxOf = new WeakMap<ConfigurableFunction | OutboxTable, Outbox>();
 
 const SWEEP_EVERY = Duration.minutes(1);
 /** Less than the sweeps' interval, so that one never overlaps the next. */
@@ -62,6 +65,7 @@ export class Outbox extends Construct {
     this.eventBus = props.eventBus;
     this.eventSource = props.eventSource;
     this.table = props.table ?? new OutboxTable(this, "Table");
+    this.#warnOfProps(props);
     const code = outboxCode(this);
     this.publisher = this.#sender("Publisher", code, props);
     this.sweeper = this.#sender("Sweeper", code, props);
@@ -93,6 +97,10 @@ export class Outbox extends Construct {
 
   /** Lets a function `emit`, and sets its `OUTBOX_TABLE`. */
   grant(fn: ConfigurableFunction): void {
+    const earlier = outboxOf.get(fn) ?? this;
+    outboxOf.set(fn, this);
+    const replaces = `A function emits to only one outbox: this one now takes the place of ${earlier.node.path}.`;
+    warn(this, "secondOutbox", earlier.table !== this.table && replaces);
     grantOnTable(fn, this.table, ["PutItem"]);
     fn.addEnvironment("OUTBOX_TABLE", this.table.tableName);
     this.#granted.add(fn);
@@ -120,6 +128,19 @@ export class Outbox extends Construct {
     grantSend(this.sweeper, destination);
     this.#forwarded.add(nameOf(destination, stack));
     for (const fn of this.#granted) this.#listForwarded(fn);
+  }
+
+  #warnOfProps(props: OutboxProps): void {
+    warn(this, "unknownProps", unknownOptions(props, ["eventBus", "eventSource", "queue", "table", "logRetention"]));
+    warn(
+      this,
+      "unusedEventSource",
+      props.queue && props.eventSource && "`eventSource` does nothing without `eventBus`.",
+    );
+    const first = outboxOf.get(this.table) ?? this;
+    outboxOf.set(this.table, first);
+    const shares = `It shares its table with ${first.node.path}, and an event that one has sent, the other skips.`;
+    warn(this, "sharedTable", first !== this && `${shares} Use one outbox with a bus, and a consumer for each queue.`);
   }
 
   #listForwarded(fn: ConfigurableFunction): void {

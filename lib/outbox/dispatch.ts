@@ -31,9 +31,10 @@ export class Dispatch {
   /** `sweptAtMs` is when the sweep began. The publisher has none. */
   constructor(settings: OutboxSettings, context: LambdaContext | undefined, sweptAtMs?: number) {
     this.#invocation = invocationOf(context);
-    this.table = new EventTable(settings, this.#invocation);
+    this.table = new EventTable(settings, this.#invocation.remainingMs);
     this.#settings = settings;
     this.#sweptAtMs = sweptAtMs;
+    settings.warn(settings.ignored);
   }
 
   /** Time is up, or the sink of events is down and nothing has been seen that goes elsewhere. */

@@ -1,10 +1,11 @@
-import { checkNumber } from "../base/checks.ts";
+import { checkNumber, unknownOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { OutboxObservation } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
 import { type ForwardClients, type ForwardingSinks, forwardingSinks } from "./sinks/forwarded.ts";
 import type { Sink } from "./sinks/sink.ts";
 import type { OutboxTableOptions } from "./table.ts";
+import { type Warnings, warningsFor } from "./warnings.ts";
 
 export interface OutboxOptions extends OutboxTableOptions {
   /** `eventBridgeSink(...)`, `sqsSink(...)`, or any function. */
@@ -24,9 +25,14 @@ export interface OutboxOptions extends OutboxTableOptions {
 }
 
 export type OutboxSettings = OutboxOptions &
+  Warnings &
   Required<Pick<OutboxOptions, "maxFailures" | "timeoutMs" | "keepSentSeconds" | "observe">> & {
     forwardingSinks: ForwardingSinks;
   };
+
+/** With the sweeper's own, since the two handlers often share one object. */
+const KNOWN =
+  "sink forwardClients maxFailures timeoutMs keepSentSeconds minAgeSeconds observe tracer client outboxTable";
 
 export function outboxSettings(options: OutboxOptions): OutboxSettings {
   const { sink, maxFailures = 8, timeoutMs = 5000, keepSentSeconds = 7 * 86_400, observe = logFailures } = options;
@@ -36,14 +42,15 @@ export function outboxSettings(options: OutboxOptions): OutboxSettings {
   checkNumber("maxFailures", maxFailures, 1);
   checkNumber("timeoutMs", timeoutMs, 1);
   checkNumber("keepSentSeconds", keepSentSeconds, 0);
-  return {
-    ...options,
-    maxFailures,
-    timeoutMs,
-    keepSentSeconds,
+  const { forwardClients } = options;
+  const warnings = warningsFor(
     observe,
-    forwardingSinks: forwardingSinks(options.forwardClients),
-  };
+    unknownOptions(options, KNOWN.split(" ")),
+    unknownOptions(forwardClients, ["sqs", "sns", "eventBridge"]),
+    typeof sink === "function" ? undefined : sink.warning,
+  );
+  const chosen = { maxFailures, timeoutMs, keepSentSeconds, observe };
+  return { ...options, ...chosen, ...warnings, forwardingSinks: forwardingSinks(forwardClients) };
 }
 
 export function logFailures(seen: OutboxObservation): void {

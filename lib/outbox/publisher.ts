@@ -13,6 +13,7 @@ export function outboxPublisher(
   const settings = outboxSettings(options);
   return async ({ Records }, context) => {
     const dispatch = new Dispatch(settings, context);
+    settings.warn(otherTableWarning(Records[0]?.eventSourceARN, dispatch.table.name));
     const inserts = Records.flatMap(({ eventName, dynamodb }) => {
       const id = eventName === "INSERT" && (dynamodb?.Keys ?? dynamodb?.NewImage)?.pk?.S;
       return id ? [{ id, itemIdentifier: `${dynamodb?.SequenceNumber}` }] : [];
@@ -32,4 +33,11 @@ export function outboxPublisher(
       batchItemFailures: inserts.filter(({ id }) => toRetry.has(id)).map(({ itemIdentifier }) => ({ itemIdentifier })),
     };
   };
+}
+
+/** The publisher reads each event from its table, and would take one from another table's stream for deleted. */
+function otherTableWarning(streamArn: string | undefined, table: string): string | undefined {
+  const streamed = /:table\/([^/]+)\/stream\//.exec(streamArn ?? "")?.[1];
+  if (!streamed || streamed === table.split("/").at(-1)) return undefined;
+  return `The stream is that of ${streamed}, but events are read from ${table}. Set OUTBOX_TABLE, or \`outboxTable\`.`;
 }

@@ -7,13 +7,11 @@ import {
 } from "@aws-sdk/client-dynamodb";
 import { marshall, unmarshall } from "@aws-sdk/util-dynamodb";
 import { tableName } from "../base/checks.ts";
-import type { Invocation } from "../base/invocation.ts";
-import { within } from "../base/time.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
 import type { Item } from "../format/item.ts";
 import { BACKLOG_INDEX, BACKLOG_SHARDS, backlogShard } from "../format/outbox-event.ts";
 import { dynamoDb } from "../store/client.ts";
-import { sendWithRetries } from "../store/retry.ts";
+import { type CallLimit, sendWithRetries } from "../store/retry.ts";
 
 export type OutboxTableOptions = Pick<IdempotencyOptions, "client" | "outboxTable">;
 
@@ -55,21 +53,17 @@ export interface BacklogKey {
 
 /** The most keys of one BatchGetItem. */
 const READ_AT_ONCE = 100;
-/** Enough for the SDK's own retries of a throttled call. */
-const LONGEST_CALL_MS = 15_000;
-/** Kept back from the invocation, for its report. */
-const RETURN_MS = 250;
 
 /** Every request to the outbox table, but the put that `emit` stages. */
 export class EventTable {
   readonly #client: DynamoDBClient;
-  readonly #name: string;
-  readonly #invocation: Invocation | undefined;
+  readonly name: string;
+  readonly #remainingMs: (() => number) | undefined;
 
-  constructor({ client, outboxTable }: OutboxTableOptions, invocation?: Invocation) {
-    this.#invocation = invocation;
+  constructor({ client, outboxTable }: OutboxTableOptions, remainingMs?: () => number) {
+    this.#remainingMs = remainingMs;
     this.#client = dynamoDb(client);
-    this.#name = tableName(outboxTable, "outboxTable", "OUTBOX_TABLE");
+    this.name = tableName(outboxTable, "outboxTable", "OUTBOX_TABLE");
   }
 
   /** Consistent, in no order, and without the items that are gone. */
@@ -84,10 +78,10 @@ export class EventTable {
   /** One reply's worth, at most 100 items and 16 MB. Takes the ids that it has read off the front of the list. */
   async readNext(unread: string[]): Promise<OutboxItem[]> {
     const Keys = [...new Set(unread.splice(0, READ_AT_ONCE))].map((id) => ({ pk: { S: id } }));
-    const command = new BatchGetItemCommand({ RequestItems: { [this.#name]: { Keys, ConsistentRead: true } } });
-    const reply = await this.#inTime((abortSignal) => this.#client.send(command, { abortSignal }));
-    unread.unshift(...(reply.UnprocessedKeys?.[this.#name]?.Keys ?? []).map(({ pk }) => `${pk?.S}`));
-    return (reply.Responses?.[this.#name] ?? []).map((item) => unmarshall(item) as OutboxItem);
+    const command = new BatchGetItemCommand({ RequestItems: { [this.name]: { Keys, ConsistentRead: true } } });
+    const reply = await this.#fetch((limit) => this.#client.send(command, limit));
+    unread.unshift(...(reply.UnprocessedKeys?.[this.name]?.Keys ?? []).map(({ pk }) => `${pk?.S}`));
+    return (reply.Responses?.[this.name] ?? []).map((item) => unmarshall(item) as OutboxItem);
   }
 
   /** The backlog in rounds, each with the next `perShard` keys of every shard, oldest first. The index can lag. */
@@ -97,16 +91,14 @@ export class EventTable {
       const pages = await Promise.all(
         cursors.map(async ({ shard, after }) => {
           const query = new QueryCommand({
-            TableName: this.#name,
+            TableName: this.name,
             IndexName: BACKLOG_INDEX,
             KeyConditionExpression: "backlog = :shard",
             ExpressionAttributeValues: { ":shard": { S: `${status}#${shard}` } },
             ExclusiveStartKey: after,
             Limit: perShard,
           });
-          const { Items = [], LastEvaluatedKey } = await this.#inTime((abortSignal) =>
-            this.#client.send(query, { abortSignal }),
-          );
+          const { Items = [], LastEvaluatedKey } = await this.#fetch((limit) => this.#client.send(query, limit));
           const keys = Items.map((key) => ({ id: `${key.pk?.S}`, createdAtMs: Number(key.createdAtMs?.N) }));
           return { shard, after: LastEvaluatedKey, keys };
         }),
@@ -160,22 +152,22 @@ export class EventTable {
   /** `false` when the condition failed. */
   async #update(id: string, { values, ...expressions }: Update): Promise<boolean> {
     const input = {
-      TableName: this.#name,
+      TableName: this.name,
       Key: { pk: { S: id } },
       ...expressions,
       ExpressionAttributeNames: { "#status": "status" },
       ExpressionAttributeValues: marshall(values),
     };
-    const result = await this.#inTime((abortSignal) =>
-      sendWithRetries(() => this.#client.send(new UpdateItemCommand(input), { abortSignal })),
-    );
+    const command = new UpdateItemCommand(input);
+    const result = await sendWithRetries((limit) => this.#client.send(command, limit), this.#remainingMs);
     if (result.kind !== "sent" && result.kind !== "condition") throw result.error;
     return result.kind === "sent";
   }
 
-  /** A client's own timeouts may be unset, and never cover a reply that stalls after its headers. */
-  #inTime<Output>(call: (signal: AbortSignal) => Promise<Output>): Promise<Output> {
-    return within(Math.min(LONGEST_CALL_MS, (this.#invocation?.remainingMs() ?? Infinity) - RETURN_MS), call);
+  async #fetch<Output>(read: (limit: CallLimit) => Promise<Output>): Promise<Output> {
+    const result = await sendWithRetries(read, this.#remainingMs);
+    if (result.kind !== "sent") throw result.error;
+    return result.output;
   }
 }
 

@@ -1,7 +1,14 @@
 import { PassThrough } from "node:stream";
 import { DeleteCommand, PutCommand, UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import { CloudEvent } from "cloudevents";
-import { listBacklog, outboxPublisher, outboxSweeper, redriveEvent } from "lambda-idempotency-kit/outbox";
+import {
+  eventBridgeSink,
+  listBacklog,
+  outboxPublisher,
+  outboxSweeper,
+  redriveEvent,
+  sqsSink,
+} from "lambda-idempotency-kit/outbox";
 import { beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { failedIds, setUpOutbox, streamOf } from "../support/events.ts";
 import { errorReply, faultyClient, never, watchedClient } from "../support/faults.ts";
@@ -350,4 +357,23 @@ test("each send is a span in the trace of its request", async () => {
 test("a wrong option is refused when the handler is made", () => {
   expect(() => outboxPublisher({})).toThrow(/`sink`/);
   expect(() => outboxSweeper({ sink, maxFailures: 0 })).toThrow(/`maxFailures`/);
+});
+
+test.each([
+  [/`maxfailures`.*`maxFailures`/, { maxfailures: 1 }],
+  [/`table`.*`outboxTable`/, { table: "other" }],
+  [/`eventSource`.*`source`/, { sink: eventBridgeSink({ eventBusName: "bus", client: {}, eventSource: "shop" }) }],
+  [/`sqsClient`.*`client`/, { sink: sqsSink({ queueUrl: "queue", client: {}, sqsClient: {} }) }],
+])("an unknown option gets one warning, with the nearest: %s", async (warning, options) => {
+  const publisher = outboxPublisher({ ...kit.outbox, sink, ...options });
+  for (const _ of [1, 2]) await publisher({ Records: [] });
+  expect(kit.seen).toMatchObject([{ type: "warning", reason: expect.stringMatching(warning) }]);
+});
+
+test("a publisher on another table's stream says so", async () => {
+  const publisher = outboxPublisher({ ...kit.outbox, sink });
+  const from = (table) => ({ eventSourceARN: `arn:aws:dynamodb:us-east-1:123456789012:table/${table}/stream/2026` });
+  await publisher({ Records: [from(kit.local.outboxTable)] });
+  await publisher({ Records: [from("Other")] });
+  expect(kit.seen).toMatchObject([{ type: "warning", reason: expect.stringContaining("stream is that of Other") }]);
 });

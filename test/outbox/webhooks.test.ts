@@ -131,10 +131,15 @@ test("an endpoint that hangs with many messages leaves room for the others, and 
 
 test("a queue that never answers does not keep the report from Lambda", async () => {
   sqs.callsFake(never);
-  const warn = vi.spyOn(console, "warn").mockImplementation(() => {});
-  onTestFinished(() => warn.mockRestore());
   expect(await deliver([recordFor("down")], {}, { getRemainingTimeInMillis: () => 1100 })).toHaveLength(1);
-  expect(warn).toHaveBeenCalledWith("A failed webhook could not be put off: TimeoutError.");
+  expect(seen.at(-1)).toMatchObject({ type: "warning", reason: expect.stringContaining("put off: TimeoutError") });
+});
+
+test("an unknown option and a FIFO queue each get one warning", async () => {
+  const observe = (one) => one.type === "warning" && seen.push(one.reason);
+  const handler = webhookDelivery({ endpointFor, client, queueUrl: "queue", observe, timeout: 5 });
+  for (const _ of [1, 2]) await handler({ Records: [recordFor("alice", { queue: "queue.fifo" })] });
+  expect(seen).toEqual([expect.stringMatching(/`timeout`.*`timeoutMs`/), expect.stringContaining("FIFO")]);
 });
 
 test("a look-up that throws gives `observe` its error, and the log no message", async () => {

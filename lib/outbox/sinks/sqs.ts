@@ -1,4 +1,5 @@
 import { SendMessageBatchCommand, type SendMessageBatchRequestEntry, SQSClient } from "@aws-sdk/client-sqs";
+import { unknownOptions } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import { sha256 } from "../../base/hash.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
@@ -17,10 +18,11 @@ export function sqsSink(options: SqsSinkOptions): BatchSink {
   const { queueUrl, client = new SQSClient({ useQueueUrlAsEndpoint: false }) } = options;
   if (!queueUrl) throw new IdempotencyError("invalid_options", "`sqsSink` needs a `queueUrl`.");
   const isFifo = queueUrl.endsWith(".fifo");
-  return queueSink(client, queueUrl, ({ event, json, deduplicationId }) => ({
+  const sink = queueSink(client, queueUrl, ({ event, json, deduplicationId }) => ({
     MessageBody: json,
     ...(isFifo && { MessageGroupId: groupOf(event), MessageDeduplicationId: deduplicationId }),
   }));
+  return { ...sink, warning: unknownOptions(options, ["queueUrl", "client"]) };
 }
 
 export function queueSink(

@@ -15,6 +15,7 @@ const FIRST_WAIT_SECONDS = 5;
 /** SQS hides a message for 12 hours at most. */
 const LONGEST_WAIT_SECONDS = 36_000;
 const POSTPONE_TIMEOUT_MS = 3000;
+const POSTPONE_CURE = "Check `queueUrl`, and the permission sqs:ChangeMessageVisibility.";
 const POSTPONES_AT_ONCE = 25;
 /** Kept back from the invocation: if that timed out, every tenant's message in the batch would count as failed. */
 const REPORT_MS = 1000;
@@ -35,6 +36,12 @@ export function webhookDelivery(
   const settings = webhookSettings(options);
   return async ({ Records }, context) => {
     const batch = new WebhookBatch(settings, context);
+    settings.warn(settings.ignored);
+    if (Records[0]?.eventSourceARN?.endsWith(".fifo")) {
+      settings.warn(
+        "`webhookDelivery` posts a batch side by side, so a FIFO queue's order is lost. Use a standard one.",
+      );
+    }
     const delivered = await Promise.all(Records.map((record) => batch.handle(record)));
     const failed = Records.filter((_record, at) => !delivered[at]);
     return { batchItemFailures: failed.map(({ messageId }) => ({ itemIdentifier: messageId })) };
@@ -125,7 +132,9 @@ class WebhookBatch {
     await this.#postpones
       .run(() => within(this.#atMost(POSTPONE_TIMEOUT_MS, REPORT_MS / 4), send))
       // The message still comes back, after the queue's own visibility timeout.
-      .catch((error) => console.warn(`A failed webhook could not be put off: ${reasonOf(error)}.`));
+      .catch((error) =>
+        this.#settings.warn(`A failed webhook could not be put off: ${reasonOf(error)}. ${POSTPONE_CURE}`),
+      );
   }
 
   #atMost(ms: number, spareMs: number): number {

@@ -1,9 +1,10 @@
 import { SQSClient } from "@aws-sdk/client-sqs";
-import { checkChoice, checkNumber } from "../../base/checks.ts";
+import { checkChoice, checkNumber, unknownOptions } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import type { OutboxObservation } from "../../base/observe.ts";
 import type { Tracer } from "../../base/trace.ts";
 import { logFailures } from "../options.ts";
+import { type Warnings, warningsFor } from "../warnings.ts";
 import type { WebhookEndpoint } from "./post.ts";
 
 export interface WebhookDeliveryOptions {
@@ -27,7 +28,9 @@ export interface WebhookDeliveryOptions {
   tracer?: Tracer;
 }
 
-export type WebhookSettings = WebhookDeliveryOptions & Required<Omit<WebhookDeliveryOptions, "queueUrl" | "tracer">>;
+export type WebhookSettings = WebhookDeliveryOptions &
+  Warnings &
+  Required<Omit<WebhookDeliveryOptions, "queueUrl" | "tracer">>;
 
 export function webhookSettings(options: WebhookDeliveryOptions): WebhookSettings {
   const { timeoutMs = 15_000, concurrency = 100, concurrencyPerEndpoint = 10, observe = logFailures } = options;
@@ -38,5 +41,7 @@ export function webhookSettings(options: WebhookDeliveryOptions): WebhookSetting
   const numbers = { timeoutMs, concurrency, concurrencyPerEndpoint };
   for (const [name, value] of Object.entries(numbers)) checkNumber(name, value, 1);
   checkChoice("contentType", contentType, ["application/json", "application/cloudevents+json"]);
-  return { ...options, ...numbers, contentType, client, observe };
+  const chosen = { ...numbers, contentType, client, observe };
+  const ignored = unknownOptions(options, [...Object.keys(chosen), "endpointFor", "queueUrl", "tracer"]);
+  return { ...options, ...chosen, ...warningsFor(observe, ignored) };
 }
