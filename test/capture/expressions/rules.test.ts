@@ -114,7 +114,7 @@ test.each([
   ["a map's key beside a list's index", update("REMOVE stats.wins, stats[0]"), /conflict/],
   ["a change of the key", update("SET sk = :one"), /key attribute/],
   ["a path inside a key", when("attribute_not_exists(pk.a)"), /inside a key/],
-  ["an index's key of the wrong type", update("SET tag = :one"), /wrong type/],
+  ["an index's key of the wrong type", put({ tag: N(1) }), /wrong type/],
   ["an empty key of an index", put({ tag: { S: "" } }), /empty/],
   ["a key over 2 KB", put({ pk: { S: "é".repeat(1025) } }), /too long/],
   ["a missing key", { TableName, Item: { pk: Key.pk } }, /missing/],

@@ -31,6 +31,7 @@ export async function setUpWire() {
     call,
     tables,
     schemas,
+    clientConfig: local.clientConfig,
     stop: local.stop,
     read: async ({ TableName, Key }) => (await call("GetItem", { TableName, Key, ConsistentRead: true })).Item,
     store: ({ TableName, Key }, Item) =>
