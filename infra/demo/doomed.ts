@@ -1,21 +1,19 @@
 // Serves the shop, or the unprotected handlers, in a process of its own that the demo can kill.
-import { createServer } from "node:http";
-import { gateway, type ServedRoute } from "../local/gateway.ts";
-import { loadFunction } from "../local/lambda.ts";
-import { listen } from "../local/listen.ts";
+import { type LocalRoutes, startGateway } from "lambda-idempotency-kit/local";
+import { loadFunction } from "../local/functions.ts";
 import { shopFunctions } from "../shop/index.ts";
 import { unprotectedRoutes } from "./unprotected.ts";
 
 /** A dead attempt holds its key until its function would have timed out. The deployed timeout would be a long wait. */
 const TIMEOUT_SECONDS = 5;
 
-async function paymentRoutes(): Promise<ServedRoute[]> {
+async function paymentRoutes(): Promise<LocalRoutes> {
   const declaration = shopFunctions.find(({ name }) => name === "CreatePayment");
-  if (!declaration?.route) throw new Error("The shop has no CreatePayment route.");
-  return [{ ...declaration.route, invoke: await loadFunction({ ...declaration, timeoutSeconds: TIMEOUT_SECONDS }) }];
+  if (!declaration) throw new Error("The shop has no CreatePayment route.");
+  return { "POST /payments": await loadFunction({ ...declaration, timeoutSeconds: TIMEOUT_SECONDS }) };
 }
 
 process.on("disconnect", () => process.exit());
 const routes = process.argv[2] === "shop" ? await paymentRoutes() : unprotectedRoutes;
-const { url } = await listen(createServer(gateway(routes, () => {})));
+const { url } = await startGateway(routes, { print() {} });
 process.send?.(url);

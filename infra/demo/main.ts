@@ -1,10 +1,8 @@
 import "./silent.ts";
 import "../local/quiet.ts";
-import { createServer } from "node:http";
 import { paginateScan } from "@aws-sdk/lib-dynamodb";
+import { startGateway } from "lambda-idempotency-kit/local";
 import { environment } from "../../functions/shared/environment.ts";
-import { gateway } from "../local/gateway.ts";
-import { listen } from "../local/listen.ts";
 import { startShop } from "../local/shop.ts";
 import { type Customer, newCustomer } from "./customer.ts";
 import { type Count, type Row, report } from "./report.ts";
@@ -30,7 +28,7 @@ async function count({ id, amount }: Customer, tableVariable: string): Promise<C
 
 // Like the shop's handlers, these are loaded once their environment is set.
 const { unprotectedRoutes } = await import("./unprotected.ts");
-const unprotected = await listen(createServer(gateway(unprotectedRoutes, () => {})));
+const unprotected = await startGateway(unprotectedRoutes, { print() {} });
 try {
   process.env.UNPROTECTED_ORDERS_TABLE = await shop.dynamoDb.createTable({
     TableName: "UnprotectedOrders",

@@ -1,17 +1,14 @@
 // What a careful handler looks like without the kit: it refuses to charge a paid order, and ignores Idempotency-Key.
 import { randomUUID } from "node:crypto";
 import { GetCommand, PutCommand } from "@aws-sdk/lib-dynamodb";
+import type { LocalRoutes } from "lambda-idempotency-kit/local";
 import Stripe from "stripe";
 import { dynamoDb } from "../../functions/shared/dynamodb.ts";
 import { environment } from "../../functions/shared/environment.ts";
 import { type ApiEvent, type ApiResponse, json } from "../../functions/shared/http.ts";
-import type { ServedRoute } from "../local/gateway.ts";
 import { SANDBOX_API_KEY } from "../local/sandbox/sandbox.ts";
 
-export const unprotectedRoutes: ServedRoute[] = [
-  { method: "POST", path: "/orders", invoke: (event) => createOrder(event as ApiEvent) },
-  { method: "POST", path: "/payments", invoke: (event) => createPayment(event as ApiEvent) },
-];
+export const unprotectedRoutes: LocalRoutes = { "POST /orders": createOrder, "POST /payments": createPayment };
 
 async function createOrder(event: ApiEvent): Promise<ApiResponse> {
   const Item = { ...JSON.parse(`${event.body}`), order_id: randomUUID(), status: "created" };

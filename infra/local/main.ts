@@ -23,7 +23,6 @@ const shop = await startShop({
       : error.message,
   ),
 );
-console.log(`DynamoDB Local is at ${shop.dynamoDb.endpoint}`);
 console.log("A customer sends `Authorization: Bearer alice`. A refund needs staff: `Bearer sam payments/refund`.");
 console.log(`The shop is ready at ${shop.url}`);
 

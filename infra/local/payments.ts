@@ -1,7 +1,6 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import type { Host, LocalService } from "./host.ts";
 import { SANDBOX_API_KEY, SANDBOX_WEBHOOK_SECRET, Sandbox } from "./sandbox/sandbox.ts";
 import { localSecrets, startSecretsManager } from "./sandbox/secrets-manager.ts";
 import { serveSandbox } from "./sandbox/server.ts";
@@ -13,30 +12,36 @@ export interface PaymentsOptions {
   webhooks?: boolean;
 }
 
-export interface LocalPayments extends LocalService {
+export interface LocalPayments {
   sandbox: Sandbox;
+  stop(): Promise<void>;
 }
 
 const WEBHOOKS_EVERY_MS = 1000;
 
-export async function startPayments(host: Host, options: PaymentsOptions = {}): Promise<LocalPayments> {
-  if (host.dataFolder) mkdirSync(host.dataFolder, { recursive: true });
-  const sandbox = new Sandbox(host.dataFolder && join(host.dataFolder, "payment-sandbox.json"));
+/** The sandbox and its secrets, with the variables that lead the functions to them. */
+export async function startPayments(
+  shopUrl: string,
+  options: PaymentsOptions & { dataFolder?: string; print(line: string): void },
+): Promise<LocalPayments> {
+  const { dataFolder, print } = options;
+  if (dataFolder) mkdirSync(dataFolder, { recursive: true });
+  const sandbox = new Sandbox(dataFolder && join(dataFolder, "payment-sandbox.json"));
   const [api, secrets] = await Promise.all([serveSandbox(sandbox), startSecretsManager()]);
   localSecrets.set("local/stripe-api-key", SANDBOX_API_KEY).set("local/stripe-webhook", SANDBOX_WEBHOOK_SECRET);
   const apiUrl = options.sandboxUrl ?? api.url;
-  host.print(`The payment sandbox's ledger is at ${apiUrl}/ledger`);
+  print(`The payment sandbox's ledger is at ${apiUrl}/ledger`);
 
   const stopping = new AbortController();
-  const sending = options.webhooks !== false && sendWebhooks(sandbox, `${host.url}/webhooks/stripe`, stopping.signal);
+  const sending = options.webhooks !== false && sendWebhooks(sandbox, `${shopUrl}/webhooks/stripe`, stopping.signal);
+  Object.assign(process.env, {
+    AWS_ENDPOINT_URL_SECRETS_MANAGER: secrets.url,
+    STRIPE_API_URL: apiUrl,
+    STRIPE_API_KEY_SECRET: "local/stripe-api-key",
+    STRIPE_WEBHOOK_SECRET: "local/stripe-webhook",
+  });
   return {
     sandbox,
-    env: {
-      AWS_ENDPOINT_URL_SECRETS_MANAGER: secrets.url,
-      STRIPE_API_URL: apiUrl,
-      STRIPE_API_KEY_SECRET: "local/stripe-api-key",
-      STRIPE_WEBHOOK_SECRET: "local/stripe-webhook",
-    },
     async stop() {
       stopping.abort();
       await Promise.all([sending, api.stop(), secrets.stop()]);

@@ -6,6 +6,9 @@ import { payments } from "./payments.ts";
 const domains: Domain[] = [orders, payments, events];
 
 export const shopTables: TableDeclaration[] = domains.flatMap(({ tables }) => tables);
+export const tablesByVariable: Record<string, TableDeclaration> = Object.fromEntries(
+  shopTables.map((table) => [table.variable, table]),
+);
 export const shopFunctions: FunctionDeclaration[] = domains.flatMap(({ functions }) => functions);
 
 /** A browser needs these to send a key, and to read a replay and a refusal. */

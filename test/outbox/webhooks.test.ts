@@ -8,7 +8,6 @@ import { HTTP } from "cloudevents";
 import { webhookDelivery } from "lambda-idempotency-kit/outbox";
 import { Webhook } from "standardwebhooks";
 import { afterAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { createLocalQueue } from "../../infra/local/events/queue.ts";
 import { listen } from "../../infra/local/listen.ts";
 import { shopQueues } from "../../infra/shop/events.ts";
 import { cloudEvent, DUMMY_AWS, eventually, failedIds, onBus, sqsRecord, startSqs } from "../support/events.ts";
@@ -186,8 +185,9 @@ test("a webhook that always fails waits longer each time, and ends whole in the 
   onTestFinished(queues.stop);
   const declared = shopQueues.find(({ name }) => name === "Webhooks");
   const options = { endpointFor, client: queues.client, observe() {} };
-  const host = { invoke: (_name, event) => webhookDelivery({ ...options, queueUrl: queue.url })(event) };
-  const queue = await createLocalQueue(host, queues.client, declared, async () => {});
+  const queue = await queues.createMappedQueue(declared, (event, queueUrl) =>
+    webhookDelivery({ ...options, queueUrl })(event),
+  );
   const [failing, fine] = ["down", "bob"].map((tenant) => onBus(cloudEvent({ tenant })));
   // The queue server reads this process's clock, which now moves only when told to.
   vi.useFakeTimers({ toFake: ["Date"] });

@@ -3,7 +3,7 @@ import { DeleteTableCommand } from "@aws-sdk/client-dynamodb";
 import { paginateScan } from "@aws-sdk/lib-dynamodb";
 import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
 import { SANDBOX_API_KEY, SANDBOX_WEBHOOK_SECRET } from "../../infra/local/sandbox/sandbox.ts";
-import { createShopTables } from "../../infra/local/tables.ts";
+import { tablesByVariable } from "../../infra/shop/index.ts";
 import { Patches } from "../../lib/testing/crash/patch.ts";
 import { findViolations, unfinishedKeys } from "./checker.ts";
 import { bookingStory, orderStory, paymentStory, transferStory } from "./clients.ts";
@@ -27,7 +27,7 @@ const ORIGINS = {
 
 /** Plays one seed on tables of its own, and checks it. `size` is the number of stories of each kind. */
 export async function simulate({ endpoint, newContainer, seed, size }) {
-  const local = await startDynamoDbLocal({ endpoint });
+  const local = await startDynamoDbLocal({ endpoint, tables: tablesByVariable });
   const keyedById = (TableName) =>
     local.createTable({
       TableName,
@@ -37,7 +37,7 @@ export async function simulate({ endpoint, newContainer, seed, size }) {
   const tables = {
     IDEMPOTENCY_TABLE: local.table,
     OUTBOX_TABLE: local.outboxTable,
-    ...(await createShopTables(local)),
+    ...Object.fromEntries(Object.keys(tablesByVariable).map((variable) => [variable, local.env[variable]])),
     TRANSFERS_TABLE: await keyedById("Transfers"),
     SEATS_TABLE: await keyedById("Seats"),
   };

@@ -1,5 +1,13 @@
 import { randomUUID } from "node:crypto";
-import { CreateQueueCommand, DeleteMessageBatchCommand, ReceiveMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
+import {
+  CreateQueueCommand,
+  DeleteMessageBatchCommand,
+  DeleteMessageCommand,
+  GetQueueAttributesCommand,
+  ReceiveMessageCommand,
+  SendMessageCommand,
+  SQSClient,
+} from "@aws-sdk/client-sqs";
 import { buildApp } from "fauxqs";
 import { idempotent } from "lambda-idempotency-kit";
 import { vi } from "vitest";
@@ -72,6 +80,35 @@ export async function startSqs() {
     async createQueue(suffix = "") {
       const Attributes = suffix === ".fifo" ? { FifoQueue: "true" } : undefined;
       return (await client.send(new CreateQueueCommand({ QueueName: randomUUID() + suffix, Attributes }))).QueueUrl;
+    },
+    /** A queue with a dead-letter queue. `consume` does what Lambda's mapping does, for one batch. */
+    async createMappedQueue({ visibilityTimeoutSeconds, maxReceiveCount }, handler) {
+      const create = async (Attributes?) =>
+        (await client.send(new CreateQueueCommand({ QueueName: randomUUID(), Attributes }))).QueueUrl;
+      const deadLetterUrl = await create();
+      const found = await client.send(
+        new GetQueueAttributesCommand({ QueueUrl: deadLetterUrl, AttributeNames: ["QueueArn"] }),
+      );
+      const RedrivePolicy = JSON.stringify({ deadLetterTargetArn: found.Attributes.QueueArn, maxReceiveCount });
+      const QueueUrl = await create({ VisibilityTimeout: `${visibilityTimeoutSeconds}`, RedrivePolicy });
+      return {
+        deadLetterUrl,
+        send: (body) => client.send(new SendMessageCommand({ QueueUrl, MessageBody: JSON.stringify(body) })),
+        async consume() {
+          const { Messages = [] } = await client.send(
+            new ReceiveMessageCommand({ QueueUrl, MaxNumberOfMessages: 10, MessageSystemAttributeNames: ["All"] }),
+          );
+          const Records = Messages.map((one) => ({
+            ...sqsRecord(one.Body, one.Attributes),
+            receiptHandle: one.ReceiptHandle,
+          }));
+          const failed = failedIds(await handler({ Records }, QueueUrl));
+          for (const { messageId, receiptHandle: ReceiptHandle } of Records) {
+            if (!failed.includes(messageId)) await client.send(new DeleteMessageCommand({ QueueUrl, ReceiptHandle }));
+          }
+          return Records.length > 0;
+        },
+      };
     },
     /** Receives and deletes every message. */
     async drain(QueueUrl) {

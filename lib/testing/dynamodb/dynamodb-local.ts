@@ -2,9 +2,10 @@ import { randomBytes } from "node:crypto";
 import { type CreateTableCommandInput, DynamoDBClient, type DynamoDBClientConfig } from "@aws-sdk/client-dynamodb";
 import { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import { type Emulator, startEmulator } from "./emulator.ts";
+import { createOwnTables, type OwnTablesOptions, ownTables } from "./own-tables.ts";
 import { createKitTables, createTable } from "./tables.ts";
 
-export interface DynamoDbLocalOptions {
+export interface DynamoDbLocalOptions extends OwnTablesOptions {
   /** A DynamoDB Local that already runs on this machine. Default: the environment's `DYNAMODB_ENDPOINT`, or start one. */
   endpoint?: string;
   /** Keeps the data here across restarts. Default: in memory. */
@@ -19,6 +20,8 @@ export interface DynamoDbLocal {
   client: DynamoDBDocumentClient;
   table: string;
   outboxTable: string;
+  /** The names of your own tables, by their logical ids in `stack` or their names in `tables`. */
+  tables: Record<string, string>;
   /** For a client of your own: the endpoint, a region and dummy credentials. */
   clientConfig: DynamoDBClientConfig;
   /** Assign these to `process.env` to point handlers and their default clients here. */
@@ -36,6 +39,7 @@ const CREDENTIALS = { accessKeyId: "local", secretAccessKey: "local" };
 export async function startDynamoDbLocal(options: DynamoDbLocalOptions = {}): Promise<DynamoDbLocal> {
   const { endpoint: running = process.env.DYNAMODB_ENDPOINT, tablePrefix = `${randomBytes(4).toString("hex")}-` } =
     options;
+  const own = ownTables(options);
   const emulator = running ? runningEmulator(running) : await startEmulator(options.dataFolder);
   const { endpoint } = emulator;
   const clientConfig = { endpoint, region: REGION, credentials: { ...CREDENTIALS } };
@@ -52,11 +56,16 @@ export async function startDynamoDbLocal(options: DynamoDbLocalOptions = {}): Pr
     const advice = "Start it there, or unset DYNAMODB_ENDPOINT to have one started.";
     throw new Error(`No tables could be made in DynamoDB Local at ${endpoint} (${cause}). ${advice}`, { cause });
   });
+  const { tables, env } = await createOwnTables(lowLevel, tablePrefix, own).catch(async (error) => {
+    await stop();
+    throw error;
+  });
   return {
     endpoint,
     client: DynamoDBDocumentClient.from(lowLevel),
-    table,
-    outboxTable,
+    table: env.IDEMPOTENCY_TABLE ?? table,
+    outboxTable: env.OUTBOX_TABLE ?? outboxTable,
+    tables,
     clientConfig,
     env: {
       AWS_ENDPOINT_URL_DYNAMODB: endpoint,
@@ -68,6 +77,7 @@ export async function startDynamoDbLocal(options: DynamoDbLocalOptions = {}): Pr
       AWS_SESSION_TOKEN: "",
       IDEMPOTENCY_TABLE: table,
       OUTBOX_TABLE: outboxTable,
+      ...env,
     },
     async createTable(input) {
       const TableName = `${tablePrefix}${input.TableName}`;

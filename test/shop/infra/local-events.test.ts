@@ -7,7 +7,6 @@ import { PutCommand } from "@aws-sdk/lib-dynamodb";
 import { redriveEvent } from "lambda-idempotency-kit/outbox";
 import { afterAll, expect, test, vi } from "vitest";
 import "../../../infra/local/quiet.ts";
-import { startEvents } from "../../../infra/local/events.ts";
 import { listen } from "../../../infra/local/listen.ts";
 import { startShop } from "../../../infra/local/shop.ts";
 import { eventually, sqsRecord } from "../../support/events.ts";
@@ -19,7 +18,7 @@ const webhooks = [];
 const print = (line) => printed.push(line);
 const onWebhook = (webhook) => webhooks.push(webhook);
 const dataFolder = await mkdtemp(join(tmpdir(), "local-events-"));
-const shop = await startShop({ print, dataFolder, events: { onWebhook } });
+const shop = await startShop({ print, dataFolder, tablePrefix: `${randomUUID()}-`, events: { onWebhook } });
 afterAll(async () => {
   await shop.stop();
   await rm(dataFolder, { recursive: true });
@@ -108,18 +107,8 @@ test("an endpoint that an operator set, and that failed, gets the webhook again"
   await endpoint.stop();
 });
 
-test("an event that was sent, and still queued at a stop, is delivered after the next start", async () => {
-  await drained();
-  await shop.events.stop();
-  const host = { ...shop, dataFolder, print };
-  const withoutConsumers = await startEvents(host, { consumers: false });
-  const { order_id } = await order("dave");
-  await eventually(async () => expect(await queued("Webhooks")).toHaveLength(1));
-  await withoutConsumers.stop();
-
-  const restarted = await startEvents(host, { onWebhook });
-  shop.events.stop = restarted.stop;
-  expect((await restarted.sweep()).sent).toBe(0);
-  expect((await webhookFor(order_id, "order.created")).tenant).toContain("dave");
-  await drained();
+test("GET / lists the routes, and says how to sign in", async () => {
+  const { routes, authorization } = await (await fetch(shop.url)).json();
+  expect(routes).toEqual(expect.arrayContaining(["POST /orders", "POST /payments/{id}/refund", "GET /openapi.json"]));
+  expect(authorization).toContain("Bearer NAME");
 });

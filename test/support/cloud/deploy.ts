@@ -1,10 +1,9 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
-import { UpdateTimeToLiveCommand } from "@aws-sdk/client-dynamodb";
 import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
-import { outboxStream } from "../../../infra/local/events/stream.ts";
 import { listen } from "../../../infra/local/listen.ts";
+import { outboxStream } from "../../../lib/local/events/stream.ts";
 import { allows, grantsOf, permissionsFor } from "./iam.ts";
 import { startRuntime } from "./runtime.ts";
 import { awsError, matches, servicesOf } from "./services.ts";
@@ -17,11 +16,10 @@ import { REGION, resolveTemplates } from "./templates.ts";
  */
 export async function deploy(outdir, extraEnv = {}) {
   const tablePrefix = `${randomBytes(4).toString("hex")}-`;
-  const dynamoDb = await startDynamoDbLocal({ tablePrefix });
+  const dynamoDb = await startDynamoDbLocal({ tablePrefix, stack: outdir });
   const endpoint = await listen(createServer(serve));
   const app = resolveTemplates(outdir, { prefix: tablePrefix, endpoint: endpoint.url });
   const { messages, secrets, operations } = servicesOf(app);
-  for (const table of app.all("DynamoDB::Table")) await createTable(dynamoDb, table);
 
   const functions = app.all("Lambda::Function").map((fn) => ({ ...fn, grants: grantsOf(app, fn.Role), calls: [] }));
   const functionAt = (reference) => functions.find(({ id }) => id === app.find(reference).id);
@@ -138,16 +136,6 @@ export async function deploy(outdir, extraEnv = {}) {
       await Promise.all([endpoint.stop(), dynamoDb.stop()]);
     },
   };
-}
-
-async function createTable(dynamoDb, table) {
-  const { id, AttributeDefinitions, KeySchema, GlobalSecondaryIndexes, TimeToLiveSpecification } = table;
-  const StreamSpecification = table.StreamSpecification && { ...table.StreamSpecification, StreamEnabled: true };
-  const input = { TableName: id, AttributeDefinitions, KeySchema, GlobalSecondaryIndexes, StreamSpecification };
-  const TableName = await dynamoDb.createTable(input);
-  if (TimeToLiveSpecification) {
-    await dynamoDb.client.send(new UpdateTimeToLiveCommand({ TableName, TimeToLiveSpecification }));
-  }
 }
 
 function sqsRecord(body, eventSourceARN) {

@@ -1,7 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { createServer } from "node:http";
-import { gateway } from "../../../infra/local/gateway.ts";
-import { listen } from "../../../infra/local/listen.ts";
+import { startGateway } from "lambda-idempotency-kit/local";
 import { Sandbox } from "../../../infra/local/sandbox/sandbox.ts";
 import { serveSandbox } from "../../../infra/local/sandbox/server.ts";
 import { deploy } from "./deploy.ts";
@@ -20,10 +18,11 @@ export async function deployShop(outdir) {
   const routes = cloud.all("ApiGatewayV2::Route").map(({ RouteKey, Target, AuthorizationType }) => {
     const [method, path] = RouteKey.split(" ");
     const integration = cloud.find(Target.replace("integrations/", ""));
-    const invoke = (event) => cloud.invokeAs("apigateway.amazonaws.com", integration.IntegrationUri, event);
-    return { method, path, isOpen: AuthorizationType === "NONE", integration, invoke };
+    const handler = (event) => cloud.invokeAs("apigateway.amazonaws.com", integration.IntegrationUri, event);
+    return { method, path, isOpen: AuthorizationType === "NONE", integration, handler };
   });
-  const api = await listen(createServer(gateway(routes, () => {})));
+  const served = Object.fromEntries(routes.map((route) => [`${route.method} ${route.path}`, route]));
+  const api = await startGateway(served, { print() {} });
 
   async function send(path, init) {
     const response = await fetch(`${api.url}${path}`, init);

@@ -1,14 +1,12 @@
-import { createServer } from "node:http";
 import { PutCommand } from "@aws-sdk/lib-dynamodb";
 import { idempotentWebhook, type OutboxEvent } from "lambda-idempotency-kit";
-import { lambdaContext } from "lambda-idempotency-kit/testing";
+import { startGateway } from "lambda-idempotency-kit/local";
+import type { DynamoDbLocal } from "lambda-idempotency-kit/testing";
 import { Webhook } from "standardwebhooks";
-import { signingSecret } from "../../../functions/events/signing-secret.ts";
-import { environment } from "../../../functions/shared/environment.ts";
-import type { ApiEvent } from "../../../functions/shared/http.ts";
-import { gateway } from "../gateway.ts";
-import type { Host } from "../host.ts";
-import { type Listening, listen } from "../listen.ts";
+import { signingSecret } from "../../functions/events/signing-secret.ts";
+import { environment } from "../../functions/shared/environment.ts";
+import type { ApiEvent } from "../../functions/shared/http.ts";
+import type { Listening } from "./listen.ts";
 
 export interface AcceptedWebhook {
   /** Whose endpoint it reached. */
@@ -19,12 +17,12 @@ export interface AcceptedWebhook {
 
 export interface Receiver extends Listening {
   /** Plays the operator: gives a tenant an endpoint here, unless it has one elsewhere. */
-  register(tenant: string): Promise<void>;
+  register(tenant: string | undefined): Promise<void>;
 }
 
 /** Stands for every tenant's own server. Each has its own path, and knows only its own secret. */
 export async function startReceiver(
-  { dynamoDb }: Host,
+  dynamoDb: DynamoDbLocal,
   masterSecret: string,
   onAccepted: (webhook: AcceptedWebhook) => void,
 ): Promise<Receiver> {
@@ -41,15 +39,14 @@ export async function startReceiver(
       },
     },
   );
-  const invoke = (request: unknown): Promise<unknown> => receive(request as ApiEvent, lambdaContext());
-  const serve = gateway([{ method: "POST", path: "/example-receiver/{tenant}", isOpen: true, invoke }], () => {});
-  const server = await listen(createServer(serve));
+  const routes = { "POST /example-receiver/{tenant}": { handler: receive, isOpen: true } };
+  const server = await startGateway(routes, { print() {} });
 
   const registered = new Set<string>();
   return {
     ...server,
     async register(tenant) {
-      if (registered.has(tenant)) return;
+      if (!tenant || registered.has(tenant)) return;
       const put = new PutCommand({
         TableName: environment("WEBHOOK_ENDPOINTS_TABLE"),
         Item: { tenant, url: `${server.url}/example-receiver/${encodeURIComponent(tenant)}` },

@@ -1,0 +1,37 @@
+import { checkNumber, type Untyped } from "../base/checks.ts";
+import { IdempotencyError } from "../base/errors.ts";
+import { within } from "../base/time.ts";
+import { lambdaContext } from "../testing/events.ts";
+
+type Handler = (event: Untyped, context: Untyped) => unknown;
+
+interface FunctionSettings {
+  handler: Handler;
+  /** The context's `functionName`. Default: the name that it is listed under. */
+  name?: string;
+  /** Default: 30. */
+  timeoutSeconds?: number;
+}
+
+/** A handler alone, or with settings. */
+export type LocalFunction<Settings = unknown> = Handler | (FunctionSettings & Settings);
+
+export interface Lambda<Settings> {
+  settings: Partial<Settings>;
+  /** Rejects at the timeout. The handler runs on, as it may on Lambda Managed Instances. */
+  invoke(event: unknown): Promise<Untyped>;
+}
+
+export function lambdaOf<Settings>(listedAs: string, given: LocalFunction<Settings>): Lambda<Settings> {
+  const settings = (typeof given === "function" ? { handler: given } : (given ?? {})) as FunctionSettings & Settings;
+  const { handler, name = listedAs, timeoutSeconds = 30 } = settings;
+  if (typeof handler !== "function") {
+    throw new IdempotencyError("invalid_options", `${JSON.stringify(listedAs)} needs a handler. Is it exported?`);
+  }
+  checkNumber("timeoutSeconds", timeoutSeconds, 0.001);
+  const timeoutMs = timeoutSeconds * 1000;
+  return {
+    settings,
+    invoke: (event) => within(timeoutMs, () => handler(event, lambdaContext({ functionName: name, timeoutMs }))),
+  };
+}
