@@ -15,6 +15,7 @@ const RESEND =
   "Resume it: have its sender send the same request under the same key. The handler goes on from its steps, and repeats no call.";
 const BY_HAND =
   "If it cannot be resumed, repair it in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.";
+const RENAMED = "If a release has renamed a step, no retry can go on until: resolve --step OLD --rename NEW.";
 const NEW_ID = "If it is an SQS message keyed by its id, do not redrive it: a new id would do the work again.";
 
 /** A released key with no step is not stuck: it did nothing, and expires. */
@@ -46,7 +47,10 @@ export function adviceFor(record: KeyRecord): string[] {
 
 function whenFree(record: KeyRecord): string[] {
   const open = openSteps(record);
-  return [...howToResume(record), ...(open.length ? ["If that cannot find the call:", ...open] : []), BY_HAND];
+  const lookUp = open.length ? ["If that cannot find the call:", ...open] : [];
+  // A retry that waits for a step which it no longer reaches ends like this.
+  const mayBeRenamed = record.attempt > 1 && record.history.at(-1)?.note === "outcome_unknown";
+  return [...howToResume(record), ...lookUp, ...(mayBeRenamed ? [RENAMED] : []), BY_HAND];
 }
 
 function howToResume(record: KeyRecord): string[] {
@@ -73,6 +77,11 @@ function whenHeld(record: KeyRecord): string[] {
     ];
   }
   return [
+    ...(record.expiresAt
+      ? [
+          `An earlier release held it: at ${isoTime(record.expiresAt * 1000)} it expires, and can run again. resolve --hold keeps it.`,
+        ]
+      : []),
     "Find out what the handler did outside its steps and staged writes, such as sending a mail.",
     `If that is nothing, or can be repeated: resolve --release, and ${record.request ? "the resumer finishes it" : "have the request sent again"}.`,
     "Otherwise repair it in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.",

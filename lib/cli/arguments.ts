@@ -22,7 +22,7 @@ Actions (resolve)
   --resume                The resumer gave up, and the cause is mended: it tries again
   --hold                  Keeps retries and the resumer out, while you repair the request by hand
   --complete JSON         All of the work is done: retries get this result, and the handler never runs
-  --ttl-seconds N         How long --complete keeps it. Default: a day, or what the key has left if that is more
+  --ttl-seconds N         How long --complete keeps it. Default: the handler's ttlSeconds, and at least a day
   --step NAME --done JSON The step's call was made, with this result
   --step NAME --not-done  The call was never made: the next retry makes it
   --step NAME --rename NEW  A release has renamed this step: the handler's NEW is the same call
@@ -37,6 +37,8 @@ Narrowing a list
 
 Everywhere
   --table NAME            Default: $IDEMPOTENCY_TABLE
+  --partition-key NAME, --sort-key NAME, --ttl-attribute NAME
+                          For a table that your own items share: the same as in the handlers' table option
   --outbox-table NAME     Default: $OUTBOX_TABLE
   --endpoint URL          Default: $AWS_ENDPOINT_URL_DYNAMODB, or AWS. On loopback no credentials are needed
   --region NAME, --profile NAME
@@ -52,6 +54,9 @@ const flag = { type: "boolean" } as const;
 
 const EVERYWHERE = {
   table: text,
+  "partition-key": text,
+  "sort-key": text,
+  "ttl-attribute": text,
   "outbox-table": text,
   endpoint: text,
   region: text,
@@ -91,7 +96,12 @@ export function parseArguments(args: string[]): { name: CommandName | "help"; op
   const name = given as CommandName;
   const stray = Object.keys(options).find((option) => !(option in EVERYWHERE || option in OPTIONS_OF[name]));
   if (stray) misuse(`${name} does not take --${stray}.`);
-  if ([...operands, options.record, ...(options.type ?? [])].includes("")) misuse("An argument is empty.");
+  if (
+    [...operands, options.record, options["partition-key"], options["ttl-attribute"], ...(options.type ?? [])].includes(
+      "",
+    )
+  )
+    misuse("An argument is empty.");
   // The last would win, and `--step a --done 1 --step b --done 2` settle only one step.
   for (const token of tokens) {
     if (token.kind !== "option" || token.name in EVERYWHERE) continue;

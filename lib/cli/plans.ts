@@ -1,5 +1,5 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
-import { type KeyRecord, MAX_STEPS_BYTES, type StepRecord } from "../format/record.ts";
+import { fitsRecord, type KeyRecord, MAX_STEPS_BYTES, type StepRecord } from "../format/record.ts";
 import { resumption } from "../format/resume.ts";
 import { type Changes, completed } from "../format/transitions.ts";
 import type { Layout } from "../store/layout.ts";
@@ -64,13 +64,14 @@ export function holding(record: KeyRecord): Plan {
       // A released key's lease can still have time to run. Kept a minute back, it has ended by every clock.
       leaseEndsAtMs: Math.min(record.leaseEndsAtMs, Date.now() - 60_000),
       expiresAt: undefined,
+      ttlSeconds: defaultTtlSeconds(record),
     },
   };
 }
 
-/** Never less than the key had left: once it expires, a retry does the work again. */
-function defaultTtlSeconds({ expiresAt = 0 }: KeyRecord): number {
-  return Math.max(DAY_SECONDS, expiresAt - Date.now() / 1000);
+/** Never less than the handler would give, or the key had left: once it expires, a retry does the work again. */
+function defaultTtlSeconds({ expiresAt = 0, ttlSeconds = 0 }: KeyRecord): number {
+  return Math.max(DAY_SECONDS, ttlSeconds, Math.ceil(expiresAt - Date.now() / 1000));
 }
 
 export function completing(record: KeyRecord, result: unknown, ttlSeconds: number | undefined, table: Layout): Plan {
@@ -97,7 +98,7 @@ export function completing(record: KeyRecord, result: unknown, ttlSeconds: numbe
 export function finishing(record: KeyRecord, name: string, result: string): Plan {
   const step = stepNamed(record, name, "open", ({ status }) => status === "open");
   const plan = settling(record, step, { status: "done", result, notDone: undefined });
-  if (Buffer.byteLength(JSON.stringify(plan.changes.steps)) > MAX_STEPS_BYTES) {
+  if (!fitsRecord(plan.changes.steps ?? [])) {
     misuse(`Step results may total ${MAX_STEPS_BYTES} bytes.`);
   }
   return {

@@ -2,6 +2,7 @@ import type { Scope } from "../base/key.ts";
 import { type KeyRecord, partitionKey, stateOf } from "../format/record.ts";
 import type { Command } from "./command.ts";
 import { misuse, refuse } from "./exit.ts";
+import { readRecord, scanRecords } from "./own-items.ts";
 import { Shortlist } from "./shortlist.ts";
 import { quoted } from "./text.ts";
 import { TIE_ATTRIBUTES, TIES, type Tie, tieOf } from "./ties.ts";
@@ -36,18 +37,17 @@ export function isOver(record: KeyRecord): boolean {
 
 /** The records that `--record` or the command's one operand names, closest first. */
 export async function findNamed(command: Command): Promise<Found> {
-  const { operands, options, tables } = command;
+  const { operands, options } = command;
   if (operands.length !== (options.record ? 0 : 1)) misuse("Give one key or id, or --record.");
   if (!options.record) return findRecords(operands[0] as string, command);
-  // Items whose id has a `#` are parts of a large response.
-  const record = options.record.includes("#") ? undefined : await tables.readRecord(options.record);
+  const record = await readRecord(options.record, command);
   return { matches: record && isSelected(record, command) ? [{ record, tie: "key" }] : [], leftOut: 0 };
 }
 
 export async function findRecords(term: string, command: Command): Promise<Found> {
   const { tenant, operation, resource = "" } = command.options;
   if (tenant !== undefined && operation !== undefined) {
-    const record = await command.tables.readRecord(partitionKey({ tenant, operation, resource, key: term }));
+    const record = await readRecord(partitionKey({ tenant, operation, resource, key: term }), command);
     if (record && isSelected(record, command)) return { matches: [{ record, tie: "key" }], leftOut: 0 };
   }
 
@@ -80,20 +80,20 @@ interface Search {
 }
 
 async function search(command: Command, { filter, term, tieOf, rank }: Search): Promise<Found> {
-  const { tables, selection } = command;
+  const { selection } = command;
   const found = new Shortlist<{ pk: string; rank: [number, number] }>(
     selection.limitOr(MOST_MATCHES),
     (one, other) => one.rank[0] - other.rank[0] || one.rank[1] - other.rank[1],
   );
-  await tables.scanRecords({ filter, values: { ":term": { S: term } }, attributes: TIE_ATTRIBUTES }, (record) => {
-    const tie = isSelected(record, command) && tieOf(record);
+  await scanRecords(command, { filter, values: { ":term": { S: term } }, attributes: TIE_ATTRIBUTES }, (record) => {
+    const tie = record.generation && isSelected(record, command) && tieOf(record);
     if (tie) found.add({ pk: record.pk, rank: rank({ record, tie }) });
   });
 
   // A scan can lag, so what is shown or changed is read again.
   async function* readAgain(): AsyncGenerator<Match> {
     for (const { pk } of found.entries) {
-      const record = await tables.readRecord(pk);
+      const record = await readRecord(pk, command);
       const tie = record && tieOf(record);
       if (tie) yield { record, tie };
     }

@@ -4,12 +4,11 @@ import {
   paginateScan,
   type ScanCommandInput,
 } from "@aws-sdk/client-dynamodb";
-import { unmarshall } from "@aws-sdk/util-dynamodb";
 import type { Untyped } from "../base/checks.ts";
 import { within } from "../base/time.ts";
 import type { Item } from "../format/item.ts";
-import type { KeyRecord } from "../format/record.ts";
 import { KeyTable } from "../store/key-table.ts";
+import type { SharedTable } from "../store/layout.ts";
 import type { Options } from "./arguments.ts";
 import { CommandError } from "./exit.ts";
 import { counted, quoted } from "./text.ts";
@@ -18,18 +17,6 @@ const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;
 const SCAN_SEGMENTS = 4;
 /** For one call, with the SDK's retries. */
 const CALL_MS = 60_000;
-/** What every scan reads of a record: enough for its scope and its state. */
-const BASICS = "pk format tenant operation resource key status afterCrash createdAtMs leaseEndsAtMs expiresAt".split(
-  " ",
-);
-
-interface RecordScan {
-  /** Names each attribute as `#name`. */
-  filter: string;
-  values: Item;
-  /** What to read beside the basics. */
-  attributes: string[];
-}
 
 export function clientConfig(options: Options, env: NodeJS.ProcessEnv): DynamoDBClientConfig {
   const { region, profile, endpoint = env.AWS_ENDPOINT_URL_DYNAMODB || env.AWS_ENDPOINT_URL || undefined } = options;
@@ -58,46 +45,31 @@ export class Tables {
   readonly client: DynamoDBClient;
   readonly outboxTable: string | undefined;
   readonly description: string;
-  readonly #table: string | undefined;
+  readonly #table: SharedTable;
   readonly #note: (line: string) => void;
 
   constructor(options: Options, env: NodeJS.ProcessEnv, note: (line: string) => void) {
     const config = clientConfig(options, env);
     this.client = new BoundedClient(config);
-    this.#table = options.table ?? env.IDEMPOTENCY_TABLE;
+    this.#table = {
+      name: options.table ?? env.IDEMPOTENCY_TABLE,
+      partitionKey: options["partition-key"],
+      sortKey: options["sort-key"],
+      ttlAttribute: options["ttl-attribute"],
+    };
     this.outboxTable = options["outbox-table"] ?? env.OUTBOX_TABLE;
-    const names = [this.#table, this.outboxTable].flatMap((name) => (name ? [quoted(name)] : []));
+    const names = [this.#table.name, this.outboxTable].flatMap((name) => (name ? [quoted(name)] : []));
     this.description = `${names.join(" or ")} at ${config.endpoint ?? "AWS"}`;
     this.#note = note;
   }
 
   get store(): KeyTable {
-    if (!this.#table) throw new CommandError("usage", "Pass --table, or set IDEMPOTENCY_TABLE.");
+    if (!this.#table.name) throw new CommandError("usage", "Pass --table, or set IDEMPOTENCY_TABLE.");
     return new KeyTable(this.client, this.#table);
   }
 
   noteMissingOutbox(): void {
     if (!this.outboxTable) this.#note("Events are not looked at: pass --outbox-table, or set OUTBOX_TABLE.");
-  }
-
-  async readRecord(pk: string): Promise<KeyRecord | undefined> {
-    const found = await this.store.read(pk);
-    if (found.kind === "unavailable") throw found.error;
-    return found.record;
-  }
-
-  /** Visits the records that pass the filter, those of a newer format too. */
-  scanRecords({ filter, values, attributes }: RecordScan, visit: (record: KeyRecord) => void): Promise<void> {
-    const projection = [...new Set([...BASICS, ...attributes])].map((name) => `#${name}`).join(", ");
-    const names = `${filter} ${projection}`.match(/#\w+/g) ?? [];
-    const input = {
-      TableName: this.store.layout.name,
-      FilterExpression: filter,
-      ProjectionExpression: projection,
-      ExpressionAttributeNames: Object.fromEntries(names.map((name) => [name, name.slice(1)])),
-      ExpressionAttributeValues: values,
-    };
-    return this.scan(input, (item) => visit(unmarshall(item) as KeyRecord));
   }
 
   /** Keeps no page that it has visited. A filter saves no capacity, so this says what the scan cost. */

@@ -60,6 +60,8 @@ export interface KeyRecord extends Scope {
   createdAtMs: number;
   /** Epoch seconds, for TTL. Absent from the first step until completion, and while a crash would leave the key held. */
   expiresAt?: number;
+  /** Only where it is over a day, which `resolve` would otherwise give a key that has no expiry. */
+  ttlSeconds?: number;
   /** The latest transitions, for operators. */
   history: HistoryEntry[];
   /** The attempt that owns the key, not a later deploy, decides whether its death holds it. */

@@ -36,6 +36,7 @@ export function reserved(
     leaseEndsAtMs: lease.endsAtMs,
     createdAtMs: atMs,
     expiresAt: lease.afterCrash ? undefined : expiry(lease.ttlSeconds, lease.endsAtMs),
+    ttlSeconds: lease.ttlSeconds > 86_400 ? lease.ttlSeconds : undefined,
     history: [{ atMs, attempt: 1, event: "reserved", note: lease.requestId }],
   };
 }

@@ -81,14 +81,14 @@ test("a reply that stalls after its headers is given up, and its connection clos
   const closed = [];
   const server = createHttpServer((_request, response) => {
     closed.push(once(response, "close"));
-    response.writeHead(200, { "content-length": 100 }).write("{", () => closed.length === 4 && server.emit("stalled"));
+    response.writeHead(200, { "content-length": 100 }).write("{", () => closed.length === 1 && server.emit("stalled"));
   }).listen(0, "127.0.0.1");
   await once(server, "listening");
   vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
   const report = json("stuck", "--endpoint", `http://127.0.0.1:${server.address().port}`);
   await once(server, "stalled");
   // Until each reply's headers have come, the SDK's own two timers stand beside the command's.
-  while (vi.getTimerCount() > 4) await new Promise(setImmediate);
+  while (vi.getTimerCount() > 1) await new Promise(setImmediate);
   await vi.advanceTimersByTimeAsync(60_000);
   expect(await report).toMatchObject({ code: 1, error: expect.stringContaining("No answer came in time") });
   await Promise.all(closed);

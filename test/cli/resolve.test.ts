@@ -61,6 +61,13 @@ test("--complete never shortens a key's life by itself, and its plan shows what 
   expect(isReplay(await retry("week"))).toBe(true);
 });
 
+test("a key with a step keeps its handler's life when it is completed by hand", async () => {
+  const { send } = await uncredited("step-week", { ttlSeconds: 7 * 86_400 });
+  await json("resolve", "step-week", "--complete", '{"statusCode":201}', "--yes");
+  passTime(6 * 86_400_000);
+  expect(isReplay(await send())).toBe(true);
+});
+
 test("a completed order does not hide the stuck request that has its id as key or resource", async () => {
   const [asKey, asResource] = [await order("first"), await order("second")];
   await held(asKey, { operation: "payments.create" });
@@ -85,7 +92,7 @@ test("a key that has completed on one route names its one unfinished record on a
 
 test("a step's result must leave room for the response", async () => {
   await openCharge("large");
-  const result = JSON.stringify("x".repeat(100_000));
+  const result = JSON.stringify("x".repeat(100_001));
   expect((await json("resolve", "large", "--step", "charge", "--done", result, "--yes")).error).toContain("may total");
 });
 
@@ -178,7 +185,7 @@ test("a step's key names a record to resolve, unless it is another unfinished on
 });
 
 test("a repair by hand keeps retries out and stays listed, from --hold until --complete", async () => {
-  const { send, stepKeys } = await uncredited("repair", HOLD);
+  const { send, stepKeys } = await uncredited("repair");
   const complete = ["resolve", "repair", "--complete", '{"statusCode":201,"body":"by hand"}'];
   expect((await command(complete)).err).toMatch(/Warning: step "charge" made its call.*lost for good/);
   expect((await json("resolve", "repair", "--hold", "--yes")).record.state).toBe("held");
@@ -216,6 +223,8 @@ test("a released key expires again, unless it has a step", async () => {
 test("--rename gives a finished step's result to its new name, with no second call; an open step must be settled first", async () => {
   const { send, stepKeys } = await uncredited("renamed");
   const rename = (key) => json("resolve", key, "--step", "charge", "--rename", "pay", "--yes");
+  expect((await send("pay")).statusCode).toBe(503);
+  expect((await json("inspect", "renamed")).records[0].advice.join()).toContain("--rename");
   expect((await rename("renamed")).record.steps).toMatchObject([{ name: "pay", stepKey: stepKeys[0] }]);
   expect((await send("pay")).statusCode).toBe(201);
   expect(stepKeys).toHaveLength(1);

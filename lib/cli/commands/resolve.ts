@@ -4,6 +4,7 @@ import { resumeAgain } from "../../format/resume.ts";
 import { remember } from "../../format/transitions.ts";
 import { agreeTo, type Command, type Report } from "../command.ts";
 import { CommandError, misuse, refuse } from "../exit.ts";
+import { checkTtlAttribute } from "../own-items.ts";
 import {
   completing,
   finishing,
@@ -29,6 +30,7 @@ export async function resolve(command: Command): Promise<Report> {
   if (isOver(record)) refuse(`This key has ${state}: there is nothing to resolve.`);
 
   const { note, effect, changes, parts } = planFor(record);
+  await checkTtlAttribute(command);
   await agreeTo([...timeline(await viewOf(record, tables)), "", `Plan: ${effect}`], command);
 
   // Fenced on the record that was shown: if a retry has come since, the operator agreed to something else.

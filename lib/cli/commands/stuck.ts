@@ -1,3 +1,4 @@
+import type { Scope } from "../../base/key.ts";
 import { type KeyRecord, RECORD_FORMAT } from "../../format/record.ts";
 import { listBacklog } from "../../outbox/backlog.ts";
 import type { BacklogStatus } from "../../outbox/table.ts";
@@ -5,6 +6,7 @@ import { ADVICE_ATTRIBUTES, adviceFor, type Problem, problemOf } from "../advice
 import type { Command, Report } from "../command.ts";
 import { describeEvent, type EventView, eventView, oldestEvents } from "../events.ts";
 import { misuse } from "../exit.ts";
+import { scanRecords } from "../own-items.ts";
 import { describeScope, scopeOf } from "../records.ts";
 import { Shortlist } from "../shortlist.ts";
 import { counted, indented, isoTime, quoted, section } from "../text.ts";
@@ -22,12 +24,17 @@ const TITLES: Record<Problem, string> = {
 const PARKED = "Parked events: mend the cause, then redrive";
 const LATE = `Events pending for over ${LATE_MINUTES} minutes: check the sweeper's schedule, its errors and its sink. None is lost`;
 
-interface StuckKey extends ReturnType<typeof scopeOf> {
+interface StuckKey extends Scope {
   problem: Problem;
   record: string;
   since: string;
   openSteps: string[];
   advice: string[];
+}
+
+interface StuckKeys {
+  kinds: { problem: Problem; keys: Shortlist<StuckKey> }[];
+  newerRecords: number;
 }
 
 export async function stuck(command: Command): Promise<Report> {
@@ -61,7 +68,8 @@ export async function stuck(command: Command): Promise<Report> {
   };
 }
 
-async function stuckKeys({ options, selection, tables, note }: Command) {
+async function stuckKeys(command: Command): Promise<StuckKeys> {
+  const { options, selection, note } = command;
   const limit = selection.limitOr(MOST_OF_A_KIND);
   const kinds = Object.keys(TITLES).map((problem) => ({
     problem: problem as Problem,
@@ -79,7 +87,7 @@ async function stuckKeys({ options, selection, tables, note }: Command) {
     attributes: ADVICE_ATTRIBUTES,
   };
   let [selected, newerRecords] = [0, 0];
-  await tables.scanRecords(scan, (record) => {
+  await scanRecords(command, scan, (record) => {
     if (record.format > RECORD_FORMAT) newerRecords++;
     if (record.format !== RECORD_FORMAT || !selection.covers(record)) return;
     selected++;
