@@ -5,10 +5,9 @@ import type { Idempotency } from "../engine/handler-api.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
 import { runOnce } from "../engine/run.ts";
 import { batchOf } from "../sources/messages/batch-event.ts";
-import type { BatchItem } from "../sources/messages/batch-record.ts";
-import { messageSource } from "../sources/messages/source.ts";
+import { type BatchItem, recordSource } from "../sources/messages/batch-record.ts";
+import { nameConsumer } from "./batch/naming.ts";
 import { outOfTime, runRecords } from "./batch/records.ts";
-import { batchWarnings } from "./batch/warnings.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy } from "./middy/timeout.ts";
 import { adapterSettings } from "./settings.ts";
@@ -33,6 +32,8 @@ interface BatchHandler<Item> {
   (event: { Records: Item[] }, context: Context, ...rest: unknown[]): Promise<SQSBatchResponse>;
 }
 
+const GUESSED = "A batch's data may be base64, or text that a middleware has decoded. Set `decoded` to true or false.";
+
 /**
  * A handler for SQS, Kinesis, DynamoDB Streams, Kafka, S3 or EventBridge Pipes that gives each record a key of its own.
  * A mapping for the first three needs `ReportBatchItemFailures`: without it Lambda drops the records that failed.
@@ -51,11 +52,17 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
   recordHandler: (record: Item, context: Context & { idempotency: Idempotency<NoInfer<Input>> }) => unknown,
   options: BatchOptions<Item, Input> = {},
 ): BatchHandler<Item> {
-  const { concurrency = 1, decoded, onError, ...shared } = options;
-  const settings = adapterSettings(shared);
+  const { concurrency = 1, decoded, onError } = options;
+  const settings = adapterSettings(options, ["concurrency", "decoded", "onError"]);
   checkNumber("concurrency", concurrency, 1);
   checkChoice("decoded", decoded, [true, false]);
-  const warnings = batchWarnings(settings);
+  const nameOf = nameConsumer(recordHandler);
+
+  function onGuess(): void {
+    if (settings.warned.has(GUESSED)) return;
+    settings.warned.add(GUESSED);
+    notify(settings.observe, { type: "warning", operation: settings.operation, reason: GUESSED });
+  }
 
   function onFailure(error: unknown, { record, itemIdentifier }: BatchItem): void {
     if (onError) notify(() => onError(error, record as Item), undefined);
@@ -64,8 +71,12 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
 
   return async (event: unknown, context: Context, ...rest: unknown[]) => {
     const isMiddy = Object.hasOwn(rest[0] ?? {}, "signal");
-    const { items, takesReport } = batchOf(event, { decoded, isMiddy, onGuess: warnings.ofGuessedEncoding });
+    const { items, takesReport } = batchOf(event, { decoded, isMiddy, onGuess });
     const invocation = invocationUnderMiddy(context, rest[0]);
+    const { name, hasSiblings } = nameOf();
+    // A record of another handler's is refused where there surely are two, and otherwise only warned of.
+    const handlerName = hasSiblings || settings.key ? name : undefined;
+    const doubtedName = handlerName || settings.operation ? undefined : name;
 
     const { unfinished, errors } = await runRecords(items, {
       concurrency,
@@ -74,8 +85,8 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
       reservesEarly: settings.afterCrash !== "hold",
       onFailure,
       attempt(item, message, inTurn) {
-        warnings.ofSharedKeys(item, message);
-        return runOnce({ settings, source: messageSource(item.record, message), invocation }, (idempotency) =>
+        const source = recordSource(item, message, settings, doubtedName);
+        return runOnce({ settings, source, invocation, handlerName }, (idempotency) =>
           inTurn(() => recordHandler(item.record as Item, withIdempotency(context, idempotency as Idempotency<Input>))),
         );
       },

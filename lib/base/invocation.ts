@@ -3,6 +3,9 @@ export interface LambdaContext {
   functionName?: string;
   awsRequestId?: string;
   getRemainingTimeInMillis?(): number;
+  /** A durable function's context has these two, and none of the above. */
+  lambdaContext?: LambdaContext;
+  executionContext?: { durableExecutionArn?: string };
 }
 
 /** Covers the difference between two machines' clocks. */
@@ -12,7 +15,10 @@ const LEASE_WITHOUT_DEADLINE_MS = 300_000;
 /** One run of the function, and the time that it has. */
 export interface Invocation {
   functionName: string;
+  /** For a durable function, the execution's ARN, which all of its invocations share. */
   requestId: string | undefined;
+  /** The same ARN, only for a durable function. */
+  durable?: string | undefined;
   /** The `context.idempotency` of a layer of the kit round this one. */
   enclosing?: object | undefined;
   /** `Infinity` where it is not known. */
@@ -23,13 +29,15 @@ export interface Invocation {
 }
 
 export function invocationOf(context: LambdaContext | undefined): Invocation {
-  const reported = (): number => context?.getRemainingTimeInMillis?.() ?? 0;
+  const durable = context?.executionContext?.durableExecutionArn;
+  const reported = (): number => (context?.lambdaContext ?? context)?.getRemainingTimeInMillis?.() ?? 0;
   // A real invocation starts with time left; a stand-in context often reports 0.
   const hasDeadline = reported() > 0 && reported() < Infinity;
   const remainingMs = (): number => (hasDeadline ? reported() : Infinity);
   return {
     functionName: context?.functionName ?? process.env.AWS_LAMBDA_FUNCTION_NAME ?? "handler",
-    requestId: context?.awsRequestId,
+    requestId: durable ?? context?.awsRequestId,
+    durable,
     enclosing: (context as { idempotency?: object } | undefined)?.idempotency,
     remainingMs,
     defaultLeaseMs: () => (hasDeadline ? reported() + LEASE_MARGIN_MS : LEASE_WITHOUT_DEADLINE_MS),

@@ -83,6 +83,8 @@ export class Attempt implements Owner {
   }
 
   orSpoil(call: () => void): void {
+    const { warn, invocation } = this.request;
+    warn(invocation.durable && "Stage outside `context.step`, which is skipped after a wait.");
     try {
       call();
     } catch (error) {

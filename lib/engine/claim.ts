@@ -48,14 +48,18 @@ async function reserve(request: KeyedRequest): Promise<Ownership | Outcome> {
 
   for (let claims = 0, polls = 0; claims < MOST_CLAIMS; ) {
     const state = isCommitting ? "running" : stateFor(record, request);
-    const waitsForLease =
-      record && record.leaseEndsAtMs < answerAtMs && answerAtMs < Infinity && isLastChance(record, request);
+    const wasOurs = record?.history.some(({ note }) => note && note === invocation.requestId);
+    // Lambda retries an asynchronous invocation twice, under the same request id, and a long lease outlasts both retries.
+    const isLastChance = request.source.isAsync || wasOurs;
+    const waitsForLease = record && record.leaseEndsAtMs < answerAtMs && answerAtMs < Infinity && isLastChance;
+    // A durable execution is invoked again after each wait, and finds the key that it left taken.
+    const resumes = state === "running" && invocation.durable && wasOurs;
     const waitUntilMs = waitsForLease ? answerAtMs : Math.min(startedAtMs + settings.waitMs, answerAtMs);
     let found: Written | Awaited<ReturnType<typeof table.read>>;
     if (state === "free") {
       claims++;
       found = await table.create(newRecord(request));
-    } else if (canTakeOver(state) && record) {
+    } else if ((canTakeOver(state) || resumes) && record) {
       claims++;
       found = await table.change(record, { ...takenOver(record, leaseFor(request)), marks: request.marks });
     } else if (state === "running" && Date.now() < waitUntilMs) {
@@ -70,11 +74,6 @@ async function reserve(request: KeyedRequest): Promise<Ownership | Outcome> {
     record = "record" in found ? found.record : undefined;
   }
   return outcomeForDuplicate(record, request);
-}
-
-/** Lambda retries an asynchronous invocation twice, under the same request id, and a long lease outlasts both retries. */
-function isLastChance({ history }: KeyRecord, { source, invocation: { requestId } }: KeyedRequest): boolean {
-  return source.isAsync || history.some(({ note }) => note && note === requestId);
 }
 
 /** A deploy may have tightened the schema since this very request was accepted. */
@@ -96,7 +95,9 @@ function newRecord(request: KeyedRequest): KeyRecord {
 }
 
 function leaseFor({ settings: { leaseSeconds, ttlSeconds, afterCrash }, invocation }: KeyedRequest): Lease {
-  const leaseMs = leaseSeconds ? leaseSeconds * 1000 : invocation.defaultLeaseMs();
+  // A durable execution keeps its key through its waits.
+  const seconds = leaseSeconds ?? (invocation.durable && ttlSeconds);
+  const leaseMs = seconds ? seconds * 1000 : invocation.defaultLeaseMs();
   return {
     endsAtMs: Math.ceil(Date.now() + leaseMs),
     ttlSeconds,

@@ -1,9 +1,12 @@
 import type { DynamoDBRecord, KinesisStreamRecordPayload, MSKRecord, S3EventRecord, SQSRecord } from "aws-lambda";
 import { sha256 } from "../../base/hash.ts";
 import { traceContext } from "../../base/trace.ts";
+import type { Settings } from "../../engine/options.ts";
+import type { Source } from "../../engine/source.ts";
 import { valuePayload } from "../../fingerprint/payload.ts";
 import type { Message } from "./envelope.ts";
 import { bodyAsSent, messageOf } from "./rewritten.ts";
+import { messageSource } from "./source.ts";
 
 /** One record of a batch, whichever service it came from. */
 export interface BatchItem {
@@ -14,8 +17,10 @@ export interface BatchItem {
   lane?: string;
   /** The queue, stream or topic. */
   origin?: string;
-  /** The record's own id, where no other origin can give the same. */
-  transportId?: string;
+  /** Its own id, where that is unique only within its origin. */
+  localId?: string;
+  /** Only Lambda's own two retries bring it again. */
+  isAsync?: boolean;
   /** Read when its turn comes, so that a batch is never held parsed as a whole. */
   message(): Message;
   /** Where a middleware has rewritten the content: what release 0.1 hashed in its place. */
@@ -25,6 +30,24 @@ export interface BatchItem {
 /** A stream's batch comes from one shard, and everything after a failure comes again. */
 const SHARD = "shard";
 const MOST_KEY_LENGTH = 1024;
+
+/**
+ * One key from two origins, or at two `consumer`s, may be one piece of work, as from a queue and its dead-letter queue,
+ * so that only warns. Two streams' records with the same id are surely two, and the second is refused.
+ */
+export function recordSource(
+  item: BatchItem,
+  message: Message,
+  { key, resource }: Settings,
+  consumer?: string,
+): Source {
+  const { record, origin, localId, isAsync } = item;
+  const source = messageSource(record, message);
+  const from = resource ? undefined : origin;
+  const stream = !key && localId && localId === message.id ? from : undefined;
+  const route = from || consumer ? [from, consumer] : undefined;
+  return { ...source, isAsync, marks: { ...source.marks, "resource stream": stream, route } };
+}
 
 export function sqsItem(record: SQSRecord): BatchItem {
   const { messageId, body, md5OfBody, attributes, messageAttributes: sent, eventSourceARN } = record;
@@ -36,7 +59,6 @@ export function sqsItem(record: SQSRecord): BatchItem {
     itemIdentifier: messageId,
     lane: isFifo ? `${attributes?.MessageGroupId}` : undefined,
     origin: eventSourceARN,
-    transportId: messageId,
     message: () => messageOf(bodyAsSent(body, md5OfBody), messageId, trace),
     formerContent: () => (bodyAsSent(body, md5OfBody) === body ? undefined : body),
   };
@@ -53,6 +75,7 @@ export function kinesisItem(
     itemIdentifier: sequenceNumber,
     lane: SHARD,
     origin: record.eventSourceARN,
+    localId: record.eventID,
     message: () => messageOf(isDecoded ? data : bytes(), record.eventID),
     formerContent: () => (isDecoded && (typeof data === "string" || Array.isArray(data)) ? bytes() : undefined),
   };
@@ -65,8 +88,11 @@ export function dynamoDbItem(record: DynamoDBRecord): BatchItem {
     itemIdentifier: `${SequenceNumber}`,
     lane: SHARD,
     origin: eventSourceARN,
-    transportId: eventID,
-    message: () => ({ id: eventID, payload: () => valuePayload({ eventName, Keys, NewImage, OldImage }) }),
+    message: () => ({
+      id: eventID,
+      type: eventName,
+      payload: () => valuePayload({ eventName, Keys, NewImage, OldImage }),
+    }),
   };
 }
 
@@ -82,19 +108,18 @@ export function kafkaItem(record: MSKRecord, from: KafkaCluster, isDecoded: bool
   const lane = `${topic}-${partition}`;
   const itemIdentifier = `${lane}@${offset}`;
   // A topic that is made again starts its offsets again.
-  const transportId = `${itemIdentifier} ${timestamp} ${sha256(cluster)}`;
+  const id = `${itemIdentifier} ${timestamp} ${sha256(cluster)}`;
   const header = (name: string): string => `${Buffer.from(headers?.find((one) => one[name])?.[name] ?? [])}`;
   return {
     record,
     itemIdentifier,
     lane,
     origin: `${cluster} ${topic}`,
-    transportId,
     message: () =>
       messageOf(
         // A tombstone has no value.
         typeof value === "string" && !isDecoded ? Buffer.from(value, "base64") : (value ?? null),
-        transportId,
+        id,
         traceContext(header("traceparent"), header("tracestate") || undefined),
       ),
   };
@@ -112,9 +137,12 @@ export function s3Item(record: S3EventRecord): BatchItem {
   return {
     record,
     itemIdentifier: id,
+    origin: s3.bucket.name,
+    isAsync: true,
     message: () => ({
       // An object's name can be as long as a whole key, and once decoded can hold a line break.
       id: id.length > MOST_KEY_LENGTH || /\p{Cc}/u.test(id) ? sha256(id) : id,
+      type: eventName,
       payload: () => ({ ...valuePayload(change), input: record }),
     }),
   };

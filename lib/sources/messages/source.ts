@@ -61,7 +61,7 @@ export function messageSource(event: unknown, { id, payload, tenant = "", trace,
     event,
     payload,
     key: () => id,
-    keyHint: "For this kind of event, pass the `key` option. For a queue or a stream, use `idempotentBatch`.",
+    keyHint: "For this kind of event, pass the `key` option. For a batch of records, use `idempotentBatch`.",
     hasTransportKey: id !== undefined && id === (event as SQSRecord)?.messageId,
     // A `schema` or `fingerprint` sees only the data, and `key` may find the same id in events of two types.
     marks: { "resource type": type },

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { idempotent } from "lambda-idempotency-kit";
 import { lambdaContext } from "lambda-idempotency-kit/testing";
 import { describe, expect, test } from "vitest";
 import { kafkaEvent, kinesisText, s3Record, setUpConsumer } from "../../support/batches.ts";
@@ -150,4 +151,47 @@ test("an id that two records share is reported once, if either fails", async () 
   const report = await consumer({}, apply)({ Records: [record, other, other] }, lambdaContext());
   expect(failedIds(report)).toEqual([record.kinesis.sequenceNumber]);
   expect(seen.errors).toMatchObject([{ code: "idempotency_key_reused_with_different_payload" }]);
+});
+
+test("a record of a second stream with the same event id is refused, and runs once `resource` names the stream", async () => {
+  const sequenceNumber = randomUUID();
+  const [east, west] = ["east", "west"].map((stream) => ({ Records: [kinesisText("1", stream, sequenceNumber)] }));
+  await consume(east);
+  expect(failedIds(await consume(west))).toEqual([sequenceNumber]);
+  expect(seen.errors).toMatchObject([{ message: expect.stringContaining("`resource`") }]);
+  expect(failedIds(await consume(west, { resource: (record) => record.eventSourceARN }))).toEqual([]);
+  expect(seen.inputs).toEqual([1, 1]);
+});
+
+test("an item's removal is not taken for its insertion, under a `key` and `fingerprint` that see only its id", async () => {
+  const Keys = { id: { S: randomUUID() } };
+  const Records = ["INSERT", "REMOVE"].map((eventName) => ({
+    eventName,
+    dynamodb: { Keys, SequenceNumber: eventName },
+  }));
+  const options = { key: () => Keys.id.S, fingerprint: (input) => input.Keys };
+  expect(failedIds(await consume({ Records }, options))).toEqual(["REMOVE"]);
+});
+
+test("a second consumer in one Lambda is not acknowledged for the first one's work", async () => {
+  const [bill, ship] = [consumer({}, () => "billed"), consumer({}, () => "shipped")];
+  const Records = [sqsRecord(cloudEvent())];
+  await bill({ Records }, lambdaContext());
+  expect(failedIds(await ship({ Records }, lambdaContext()))).toEqual([Records[0].messageId]);
+  expect(seen.errors).toMatchObject([{ message: expect.stringContaining("`operation`") }]);
+});
+
+test.each([
+  ["Kafka", kafkaEvent([["1"]])],
+  ["S3", { Records: [s3Record()] }],
+  ["a pipe", [sqsRecord(1)]],
+])("`idempotent` sends a batch of %s to `idempotentBatch`", async (_name, event) => {
+  await expect(idempotent(apply, kit.options)(event, lambdaContext())).rejects.toThrow(/idempotentBatch/);
+});
+
+test("a consumer that is made later may be the first one mended, so it only warns", async () => {
+  const Records = [sqsRecord(cloudEvent())];
+  await consumer({}, () => "billed")({ Records }, lambdaContext());
+  expect(failedIds(await consume({ Records }))).toEqual([]);
+  expect(seen.warnings).toEqual([expect.stringContaining("`operation`")]);
 });
