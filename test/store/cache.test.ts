@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { idempotent } from "lambda-idempotency-kit";
 import { beforeEach, describe, expect, test } from "vitest";
+import { ReplayCache } from "../../lib/store/cache.ts";
 import { watchedClient } from "../support/faults.ts";
 import { isReplay, passTime, post, setUpKit } from "../support/kit.ts";
 
-const { local, options, createOrder } = await setUpKit();
+const { local, options, createOrder, recordsFor } = await setUpKit();
 let key: string;
 beforeEach(() => {
   key = randomUUID();
@@ -48,4 +49,16 @@ describe("cache", () => {
     expect((await post(handler, { key })).statusCode).toBe(503);
     expect((await post(handler, { key })).statusCode).toBe(200);
   });
+});
+
+test("step results take no room in the cache", async () => {
+  const paying = async (_event, { idempotency: once }) => {
+    await once.step("charge", { run: () => "x".repeat(90_000), recover: () => "unknown" });
+    return { statusCode: 201 };
+  };
+  const cache = new ReplayCache({});
+  await post(idempotent(paying, options), { key });
+  const [record] = await recordsFor(key);
+  cache.keep(record);
+  expect(JSON.stringify(cache.get(record.pk)).length).toBeLessThan(1000);
 });
