@@ -7,6 +7,7 @@ import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { DynamoDBDocumentClient, PutCommand, paginateScan } from "@aws-sdk/lib-dynamodb";
 import type { APIGatewayProxyEventV2 } from "aws-lambda";
 import { type IdempotencyOptions, idempotent } from "lambda-idempotency-kit";
+import { awsSdk } from "lambda-idempotency-kit/capture";
 import { httpApiEvent } from "lambda-idempotency-kit/testing";
 import { type Call, connectionReset, type Reply } from "../../lib/testing/crash/outside-calls.ts";
 import { isFinalAnswer, retryDelayMs } from "../../lib/testing/crash/retrying-client.ts";
@@ -62,6 +63,8 @@ const ROWS: Record<string, (client: DynamoDBClient) => Handler> = {
   "kit, staged write, random id": (client) => staging(client, "first"),
   "kit, staged write, random id, at-commit": (client) => staging(client, "at-commit"),
   "kit, unstaged write, random id": (client) => idempotent(writing(client, randomId), kitOptions(client)),
+  "kit, the same handler under capture": (client) =>
+    idempotent(writing(client, randomId), { ...kitOptions(client), capture: awsSdk() }),
 };
 
 /** Retries each key until it has an answer. */

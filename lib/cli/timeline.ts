@@ -51,6 +51,7 @@ const HAPPENINGS: Record<HistoryEntry["event"], string> = {
   completed: "committed",
   step_opened: "began a step",
   step_done: "finished a step",
+  stepped_aside: "committed its captured writes early, and went on unprotected",
   resolved: "was resolved by an operator",
 };
 

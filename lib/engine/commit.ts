@@ -7,13 +7,13 @@ import type { KeyedRequest } from "./identify.ts";
 import type { Failure, Owner } from "./owner.ts";
 import type { Verdict } from "./source.ts";
 import { classify } from "./source.ts";
-import type { StagedTransaction } from "./transaction.ts";
+import type { Staged } from "./transaction.ts";
 /** Stores the result with what was staged, in one write. Gives the reason if that did not go through. */
 export async function commit(
   owner: Owner,
   result: unknown,
   verdict: Verdict,
-  staged: StagedTransaction,
+  staged: Staged,
 ): Promise<Failure | undefined> {
   const { request, ownership } = owner;
   const { settings, table } = request;

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { errorName } from "../base/errors.ts";
 import type { Attempt } from "./attempt.ts";
+import type { Captured } from "./capture.ts";
 import { commit } from "./commit.ts";
 import { keyIsHeld, storeUnavailable } from "./duplicate.ts";
 import type { Exit, Outcome } from "./outcome.ts";
@@ -8,7 +9,7 @@ import { inProgress, refuse, retryLater, thrown } from "./outcome.ts";
 import type { Failure } from "./owner.ts";
 import type { LetGo } from "./ownership.ts";
 import { classify } from "./source.ts";
-import { StagedTransaction } from "./transaction.ts";
+import { type Staged, StagedTransaction } from "./transaction.ts";
 
 /** The handler is to run again. An adapter that `runsOnce` never gets this. */
 export type Rerun = { kind: "rerun" };
@@ -38,6 +39,9 @@ export async function endAttempt(attempt: Attempt, exit: Exit): Promise<Outcome 
   try {
     // A step could not go on. That decides, whatever the handler then returned or threw.
     if (steps.interruption) return await afterFailure(attempt, steps.interruption, how);
+    // A 4xx that is not stored keeps the captured writes: a failed login must count. Other failures discard them.
+    const unkept = await capturedIn(attempt)?.commitIfRefused(exit);
+    if (unkept) return await afterFailure(attempt, unkept, how);
     if (exit.kind === "thrown") return await release(attempt, errorName(exit.error), exit);
     // The handler caught the refusal of a write. The rest must not commit, nor be taken for a success.
     if (spoiledBy)
@@ -65,7 +69,8 @@ async function afterResult(
   const exit: Exit = { kind: "result", result };
   const verdict = classify(attempt.request.source, result);
   if (verdict.kind === "retryable") return giveUp(attempt, how, `${verdict.label}`, exit);
-  const failure = await commit(attempt, result, verdict, staged);
+  const write = (all: Staged): Promise<Failure | undefined> => commit(attempt, result, verdict, all);
+  const failure = await (capturedIn(attempt)?.commit(staged, write) ?? write(staged));
   return failure ? afterFailure(attempt, failure, how) : exit;
 }
 
@@ -82,6 +87,9 @@ async function afterFailure(attempt: Attempt, failure: Failure, how: LetGo): Pro
       });
       return release(attempt, "outcome_unknown", callUnknown(retryAfterMs, cause));
     }
+    // Nothing that was captured has left the process.
+    case "run-lost":
+      return (await failure.rerun()) ? { kind: "rerun" } : release(attempt, failure.reason, failure.otherwise);
     // Another attempt has the key, so this one is a duplicate.
     case "blocked":
       return ownership.lost(failure.record);
@@ -112,6 +120,10 @@ async function afterFailure(attempt: Attempt, failure: Failure, how: LetGo): Pro
       return giveUp(attempt, how, "business_conflict", refuse("business_conflict", CONFLICT));
     }
   }
+}
+
+export function capturedIn(attempt: Attempt): Captured | undefined {
+  return attempt.request.settings.capture?.of(attempt);
 }
 
 function release(attempt: Attempt, reason: string, outcome: Outcome): Promise<Outcome> {

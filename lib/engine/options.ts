@@ -71,6 +71,8 @@ export interface Settings extends Omit<IdempotencyOptions<Untyped, Untyped>, "ca
 export interface Capture {
   /** Takes the place of each run of the handler. */
   run(attempt: Untyped, handler: () => unknown): unknown;
+  /** What that run has captured. */
+  of(attempt: Untyped): Untyped;
 }
 
 const CALLBACKS = ["tenant", "resource", "key", "fingerprint", "redact", "observe"] as const;
@@ -87,6 +89,7 @@ export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>, own:
     if (options[name] !== undefined && typeof options[name] !== "function") throw mustBe(name, "a function");
   }
   if (options.schema && !options.schema["~standard"]) throw mustBe("schema", "a Standard Schema, such as zod's");
+  if (options.capture && !options.capture.run) throw mustBe("capture", "`awsSdk()`");
   checkChoice("afterCrash", options.afterCrash, ["rerun", "hold"]);
   checkChoice("reserve", options.reserve, ["first", "at-commit"]);
   checkChoice("errorNames", options.errorNames, ["class", "code"]);

@@ -3,7 +3,7 @@ import { startSpan } from "../base/trace.ts";
 import { Attempt, refuseSecondLayer } from "./attempt.ts";
 import { claim } from "./claim.ts";
 import type { Rerun } from "./ending.ts";
-import { endAttempt } from "./ending.ts";
+import { capturedIn, endAttempt } from "./ending.ts";
 import type { Idempotency } from "./handler-api.ts";
 import type { Arrival } from "./identify.ts";
 import { identify, operationOf } from "./identify.ts";
@@ -47,6 +47,7 @@ export async function begin(arrival: Arrival): Promise<Begun> {
 /** Commits what the handler staged together with its result, or lets the key go. Never rejects. */
 export async function end(attempt: Attempt, exit: Exit): Promise<Outcome | Rerun> {
   const outcome = await attempt.span.run(() => endAttempt(attempt, exit)).catch(thrown);
+  capturedIn(attempt)?.close(outcome.kind === "rerun");
   if (outcome.kind !== "rerun") attempt.span.end(outcome.kind === "thrown");
   return outcome;
 }

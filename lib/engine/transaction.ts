@@ -31,6 +31,9 @@ interface Marshalled {
   ReturnValuesOnConditionCheckFailure?: string;
 }
 
+/** What a commit reads of a transaction. */
+export type Staged = Pick<StagedTransaction, "actions" | "eventIds" | "room" | "explain">;
+
 /** Collects one transaction. What would stop its commit is refused at the call that causes it. */
 export class StagedTransaction {
   readonly actions: TransactWriteItem[] = [];

@@ -38,7 +38,16 @@ export function fitsRecord(steps: StepRecord[]): boolean {
 export interface HistoryEntry {
   atMs: number;
   attempt: number;
-  event: "reserved" | "taken_over" | "released" | "held" | "completed" | "step_opened" | "step_done" | "resolved";
+  event:
+    | "reserved"
+    | "taken_over"
+    | "released"
+    | "held"
+    | "completed"
+    | "step_opened"
+    | "step_done"
+    | "stepped_aside"
+    | "resolved";
   /** The invocation's request id, a step's name, or why the key was released. */
   note?: string;
 }

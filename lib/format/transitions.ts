@@ -66,6 +66,11 @@ export function held(record: KeyRecord, reason: string): Changes {
   return { leaseEndsAtMs: Date.now(), history: remember(record, "held", reason) };
 }
 
+/** From here on the handler's effects are its own, and only a hold keeps a crash from repeating them. */
+export function steppedAside(record: KeyRecord, holds: boolean): Changes {
+  return { history: remember(record, "stepped_aside"), ...(holds && { afterCrash: "hold", expiresAt: undefined }) };
+}
+
 /** Forgetting a step would let its call be made again, so the record stops expiring. */
 export function withStep(record: KeyRecord, step: StepRecord): Changes {
   return {

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Context } from "aws-lambda";
 import { checkNumber } from "../../base/checks.ts";
+import { CaptureWatch } from "./capture-watch.ts";
 import { OpenKeys } from "./open-keys.ts";
 import { type Call, connectionReset, describeCall, describeReply, type Reply } from "./outside-calls.ts";
 import { describeEnding, isFinalAnswer, retryDelayMs } from "./retrying-client.ts";
@@ -38,6 +39,12 @@ export interface CrashReport {
   runs: number;
   /** Without a `resumer`: the faults after which a step has begun, and only the client's retry finishes the request. */
   unfinished?: string[];
+  /** Under `capture`: whether all of the handler's writes committed with its response, in the run without faults. */
+  atomic?: boolean;
+  /** Where it did not: the call at which capture stepped aside, and the cure. */
+  steppedAside?: string;
+  /** The faults after which such a handler's key is held for an operator. With no answer to check, `runs` leaves them out. */
+  held?: string[];
 }
 
 const FAULTS = ["dies before", "dies after", "loses the reply to", "freezes after"] as const;
@@ -72,23 +79,27 @@ export async function crashAtEveryStep<Event, Result>(test: CrashTest<Event, Res
   }
   let runs = 0;
   const unfinished: string[] = [];
+  const held: string[] = [];
   for (let call = 1; call <= calls.length; call++) {
     for (const fault of FAULTS) {
       const trial = new Trial(test, { fault, call });
-      if ((await trial.run()).length >= call) runs++;
-      if (!trial.neededRetry) continue;
+      const metFault = (await trial.run()).length >= call;
+      if (trial.isHeld) held.push(trial.fault);
+      else if (metFault) runs++;
+      if (!trial.neededRetry || trial.isHeld) continue;
       if (test.resumer) {
         await new Trial(test, { fault, call, neverReturns: true }).run();
         runs++;
       } else unfinished.push(trial.fault);
     }
   }
-  if (!unfinished.length) return { calls, runs };
+  const report = { calls, runs, ...learning.capture.verdict, ...(held.length > 0 && { held }) };
+  if (!unfinished.length) return report;
   console.warn(
     `If its client never returns, the request stays unfinished when it:\n- ${unfinished.join("\n- ")}\n` +
       "Make the handler `resumable`, and pass `resumer` to crashAtEveryStep.",
   );
-  return { calls, runs, unfinished };
+  return { ...report, unfinished };
 }
 
 /** One key, from its first attempt to the check. */
@@ -97,6 +108,7 @@ class Trial<Event, Result> {
   wasReplayed = false;
   /** The first attempt began a step, and left its key open. */
   neededRetry = false;
+  readonly capture = new CaptureWatch();
   readonly #openKeys = new OpenKeys();
   readonly #test: CrashTest<Event, Result>;
   readonly #plan: Plan | undefined;
@@ -113,6 +125,11 @@ class Trial<Event, Result> {
     this.#plan = plan;
   }
 
+  /** A frozen attempt that wakes up can still complete a key that was held. */
+  get isHeld(): boolean {
+    return this.capture.sawHeldKey && !this.#responses.length;
+  }
+
   /** Such as `dies after call 3, POST /v1/charges`. */
   get fault(): string {
     const { fault, call = 0, neverReturns } = this.#plan ?? {};
@@ -126,7 +143,8 @@ class Trial<Event, Result> {
     this.#startMs = Date.now();
     this.#world.nowMs = this.#startMs;
     try {
-      await this.#world.run(() => this.#play(event));
+      await this.capture.during(() => this.#world.run(() => this.#play(event)));
+      if (this.isHeld) return this.#firstCalls;
       const responses = this.#responses;
       const abandoned = this.#openKeys.wasAbandoned;
       await this.#test.check({ key, event, response: responses[0] as Result, responses, abandoned });
@@ -201,7 +219,7 @@ class Trial<Event, Result> {
     if (ending.kind !== "died") this.#note(attempt, describeEnding(ending));
     if (ending.kind !== "returned" || !isFinal(ending.value as Result)) {
       // Off HTTP an abandoned request is thrown, or reported as failed, however often it comes.
-      return this.#openKeys.wasAbandoned ? undefined : retryDelayMs(ending, attempt);
+      return this.#openKeys.wasAbandoned || this.isHeld ? undefined : retryDelayMs(ending, attempt);
     }
     this.#responses.push(ending.value as Result);
     return undefined;
@@ -220,6 +238,7 @@ class Trial<Event, Result> {
     });
     this.#note(attempt, `${name} -> ${describeReply(reply)}`);
     this.#openKeys.see(call, reply, "client");
+    this.capture.see(reply);
     if (attempt === 1) this.wasReplayed = showsCompletedKey(reply);
     if (fault === "dies after") {
       this.#note(attempt, "DIES");

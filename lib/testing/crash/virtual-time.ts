@@ -1,3 +1,4 @@
+import { AsyncResource } from "node:async_hooks";
 import timers from "node:timers";
 import timerPromises from "node:timers/promises";
 import type { Patches } from "./patch.ts";
@@ -73,10 +74,12 @@ class VirtualTimer {
   #cancel: () => void;
 
   constructor(schedule: Schedule, ms: number, task: () => void, repeats: boolean) {
+    // A real timer keeps its caller's async context, by which capture knows whose call it is.
+    const inContext = AsyncResource.bind(task);
     this.#start = () =>
       schedule(ms, () => {
         if (repeats) this.refresh();
-        task();
+        inContext();
       });
     this.#cancel = this.#start();
   }

@@ -1,11 +1,13 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import timers from "node:timers";
 import type { Context } from "aws-lambda";
+import { httpCall } from "../../capture/calls.ts";
+import { currentRun } from "../../capture/process.ts";
 import { lambdaContext } from "../events.ts";
 import { interceptFetch } from "./intercept-fetch.ts";
 import { interceptHttp } from "./intercept-http.ts";
 import { interceptHttp2 } from "./intercept-http2.ts";
-import type { Call, Reply } from "./outside-calls.ts";
+import type { Answer, Call, Reply } from "./outside-calls.ts";
 import { Patches } from "./patch.ts";
 import { type Schedule, virtualiseTime } from "./virtual-time.ts";
 
@@ -90,7 +92,7 @@ export class World {
       const now = (): number => this.nowMs + (running.getStore()?.skewMs ?? 0);
       virtualiseTime(patches, now, () => running.getStore()?.after);
       for (const intercept of [interceptHttp, interceptHttp2, interceptFetch])
-        intercept(patches, () => running.getStore()?.answer);
+        intercept(patches, () => gated(running.getStore()?.answer));
       let hasEnded = false;
       const result = main().finally(() => {
         hasEnded = true;
@@ -128,6 +130,16 @@ export class World {
       };
     });
   }
+}
+
+/** These calls reach no socket, so capture's gate would never see them. */
+function gated(answer: Answer | undefined): Answer | undefined {
+  const run = answer && currentRun();
+  if (!run) return answer;
+  return async (call) => {
+    await run.admit(httpCall(call.method, call.url.host, call.headers["x-amz-target"]?.toString()));
+    return answer(call);
+  };
 }
 
 function nextTurn(): Promise<void> {

@@ -5,6 +5,7 @@ import { tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
+import { uncaptured } from "../../capture/process.ts";
 import { emulatorFolder } from "./emulator-files.ts";
 
 // DynamoDB Local listens on every interface, and no flag changes that. This launcher binds it to loopback.
@@ -49,7 +50,12 @@ export interface Emulator {
   stop(): Promise<void>;
 }
 
-export async function startEmulator(dataFolder?: string): Promise<Emulator> {
+export function startEmulator(dataFolder?: string): Promise<Emulator> {
+  // Capture would take Java for a child of the handler under test, and step aside at each conditional write.
+  return uncaptured(() => launch(dataFolder));
+}
+
+async function launch(dataFolder?: string): Promise<Emulator> {
   const modules = await promisify(execFile)("java", ["--list-modules"]).catch(() => undefined);
   if (!modules?.stdout.includes("jdk.compiler")) throw new Error(NO_JDK);
 

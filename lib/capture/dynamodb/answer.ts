@@ -1,0 +1,145 @@
+// Answers the handler's DynamoDB calls in process. Other calls of the same run go on during each `await` here, so
+// whatever depends on the pending writes is decided after the last one.
+import { errorName } from "../../base/errors.ts";
+import type { OutsideCall } from "../calls.ts";
+import type { Applied, ConditionFailed, TableSchema, WireInput, WireItem } from "../expressions/index.ts";
+import { evaluateBlindWrite, evaluateWrite, isBlind, locate } from "../expressions/index.ts";
+import type { PendingWrite } from "../pending.ts";
+import { shared } from "../process.ts";
+import type { CapturedRun } from "../run.ts";
+import { guardOfFailure } from "./failed-guard.ts";
+import { conditionFailed, type Reply, success, transactionCancelled } from "./replies.ts";
+import { shortName, type Write, writesOf } from "./requests.ts";
+import { sdkAction } from "./wire.ts";
+
+/** Anything but a reply sends the call to the service. Without a `why`, the usual reason for such a call holds. */
+export type Answer = Reply | Pick<OutsideCall, "why" | "reason">;
+
+const SECOND_WRITE = "touches an item that this request has already written. Merge the two writes into one.";
+const CHANGE_IT = "Change the call, or stage the write with `once`.";
+
+export async function answerWrite(
+  run: CapturedRun,
+  operation: string,
+  body: WireInput,
+  signal?: AbortSignal,
+): Promise<Answer> {
+  const writes = writesOf(operation, body);
+  if (!writes) return { why: `is malformed, or asks for figures that only DynamoDB has. ${CHANGE_IT}` };
+  const needsItem = ({ action, input }: Write): boolean => !isBlind(action, input);
+  const { uncancellable } = shared();
+  if (uncancellable && writes.some(needsItem)) {
+    return {
+      why:
+        `could lose a race, and this process has used ${uncancellable}, whose calls cannot be taken back. ` +
+        "Use that only inside `uncaptured`, or stage the write with `once`.",
+    };
+  }
+
+  const sharesTable = (write: Write): boolean =>
+    pendingIn(run, write.table).length > 0 || writes.some((other) => other !== write && other.table === write.table);
+  const undescribed = (): Write[] =>
+    writes.filter((write) => !run.tables.schema(write.table) && (needsItem(write) || sharesTable(write)));
+  let items: (WireItem | undefined)[] = [];
+  try {
+    if (writes.some(needsItem)) {
+      await Promise.all(undescribed().map(({ table }) => run.tables.describe(table)));
+      if (repeatsItem(run, writes)) return { why: SECOND_WRITE };
+      items = await Promise.all(
+        writes.map((write) => {
+          const key = needsItem(write) && placeOf(run, write.input)?.key;
+          return key ? run.tables.read(write.table, key, signal) : undefined;
+        }),
+      );
+    }
+    while (undescribed().length) await Promise.all(undescribed().map(({ table }) => run.tables.describe(table)));
+  } catch (error) {
+    return unreadable(error);
+  }
+  if (!run.isCapturing || signal?.aborted) return {};
+  if (repeatsItem(run, writes)) return { why: SECOND_WRITE };
+
+  const results: (Applied | ConditionFailed)[] = [];
+  for (const [at, write] of writes.entries()) {
+    const schema = run.tables.schema(write.table);
+    const result = needsItem(write)
+      ? evaluateWrite(write.action, write.input, items[at], schema as TableSchema)
+      : evaluateBlindWrite(write.action, write.input, schema);
+    if (result.kind === "unsure") return { why: `cannot be answered in process: ${result.reason}. ${CHANGE_IT}` };
+    results.push(result);
+  }
+
+  const [first] = results;
+  if (results.every((result) => result.kind === "applied")) {
+    const kept = results.map(({ commit, readBack }, at) => ({
+      action: sdkAction(commit),
+      input: writes[at]?.input,
+      readBack,
+    }));
+    const members = operation === "BatchWriteItem" ? { UnprocessedItems: {} } : { Attributes: results[0]?.attributes };
+    return run.keep(kept) ?? success(members);
+  }
+  // With nothing pending, a failed condition is an ordinary read: it was true of the table at that moment.
+  const isTransaction = operation === "TransactWriteItems";
+  const failure = isTransaction ? transactionCancelled(results) : conditionFailed(first as ConditionFailed);
+  if (!run.pending.length) return failure;
+  const guard = !isTransaction && guardFor(run, writes[0] as Write, items[0]);
+  if (!guard) return { why: "fails a condition while other writes are pending. Put them all in one transaction." };
+  return run.keep([guard]) ?? failure;
+}
+
+/** Only the first get is answered. A handler that asks again may be waiting for someone else to change the item. */
+export async function answerGet(run: CapturedRun, input: WireInput, signal?: AbortSignal): Promise<Answer> {
+  const table = `${input.TableName}`;
+  if (!pendingIn(run, table).length) return {};
+  try {
+    if (!run.tables.schema(table)) await run.tables.describe(table);
+  } catch (error) {
+    return unreadable(error);
+  }
+  const id = placeOf(run, input)?.id;
+  const written = run.pending.find((write) => write.input?.TableName === table && placeOf(run, write.input)?.id === id);
+  if (!run.isCapturing || signal?.aborted || id === undefined || !written?.readBack) return {};
+  const read = written.readBack(input, run.tables.schema(table) as TableSchema);
+  if (read.kind === "unsure") return { why: `cannot be answered in process: ${read.reason}. ${CHANGE_IT}` };
+  Object.assign(written, { action: sdkAction(read.commit), readBack: undefined });
+  return success({ Item: read.item });
+}
+
+function guardFor(run: CapturedRun, { input, table }: Write, item: WireItem | undefined): PendingWrite | undefined {
+  const key = placeOf(run, input)?.key;
+  const guard = key && guardOfFailure(input, key, item, run.tables.schema(table) as TableSchema);
+  return guard && { action: sdkAction(guard), input };
+}
+
+function repeatsItem(run: CapturedRun, writes: Write[]): boolean {
+  const inputs = run.pending.flatMap(({ input }) => (input ? [input] : []));
+  const earlier = inputs.length;
+  inputs.push(...writes.map(({ input }) => input));
+  const ids = inputs.map((input) => placeOf(run, input)?.id);
+  return inputs.some(
+    (input, at) =>
+      at >= earlier &&
+      inputs.slice(0, at).some(({ TableName }, before) => {
+        // A name and an ARN may or may not be one table.
+        if (TableName !== input.TableName) return shortName(TableName) === shortName(input.TableName);
+        return ids[at] !== undefined && ids[at] === ids[before];
+      }),
+  );
+}
+
+function placeOf(run: CapturedRun, input: WireInput): { key: WireItem; id: string } | undefined {
+  const schema = run.tables.schema(`${input.TableName}`);
+  const place = schema && locate(input, schema);
+  return place?.kind === "located" ? place : undefined;
+}
+
+function pendingIn(run: CapturedRun, table: string): PendingWrite[] {
+  return run.pending.filter(({ input }) => input?.TableName === table);
+}
+
+function unreadable(error: unknown): Answer {
+  return {
+    why: `needs a read that failed with ${errorName(error)}. Grant the function GetItem and DescribeTable on the table.`,
+  };
+}

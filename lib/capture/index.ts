@@ -1,0 +1,2 @@
+export { awsSdk } from "./aws-sdk.ts";
+export { uncaptured } from "./process.ts";

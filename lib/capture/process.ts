@@ -1,0 +1,74 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { OutsideCall } from "./calls.ts";
+
+/** A run of a handler, as the gate sees it. */
+export interface GatedRun {
+  /** The handler has returned or thrown, or is no longer waited for. */
+  readonly hasEnded: boolean;
+  hasTimedOut(): boolean;
+  /** Resolves when the call may leave, and rejects if it never may. Gives `undefined` where it need not wait. */
+  admit(call: OutsideCall): Promise<void> | undefined;
+  /** For a call that cannot wait. Gives an error if it must not be made. */
+  admitAtOnce(call: OutsideCall): Error | undefined;
+  /** Keeps a call that an abandoned run did not await from ending the process with an unhandled rejection. */
+  quietly<Result>(call: Promise<Result>): Promise<Result>;
+}
+
+/** The diagnostics channel on which a run says that it has begun, and, with a `reason`, that it has stepped aside. */
+export const RUNS_CHANNEL = "lambda-idempotency-kit:capture";
+
+/** A process can hold two copies of the kit, and they must agree on whose code is running. */
+interface Shared {
+  /** Code outside every request has no context. */
+  context: AsyncLocalStorage<GatedRun | "uncaptured" | undefined>;
+  /** The runs that still hold writes back, or may yet. */
+  runs: Set<GatedRun>;
+  patched: WeakSet<object>;
+  /** The first thing that this process used whose traffic cannot be taken back, such as `an HTTP/2 connection`. */
+  uncancellable?: string;
+}
+
+const SHARED = Symbol.for("lambda-idempotency-kit.capture");
+
+export function shared(): Shared {
+  const holder = globalThis as { [SHARED]?: Shared };
+  holder[SHARED] ??= { context: new AsyncLocalStorage(), runs: new Set(), patched: new WeakSet() };
+  return holder[SHARED];
+}
+
+export function currentRun(): GatedRun | undefined {
+  const context = shared().context.getStore();
+  return context === "uncaptured" ? undefined : context;
+}
+
+/** The runs that may be behind a call whose own context cannot be trusted. */
+export function openRuns(): GatedRun[] {
+  return [...shared().runs].filter((run) => !run.hasTimedOut());
+}
+
+export function isUncaptured(): boolean {
+  return shared().context.getStore() === "uncaptured";
+}
+
+/**
+ * Lets the calls that `work` makes go out at once, and hides them from capture. They are not taken back when the
+ * request fails, and are made again when the handler runs again. For telemetry, audit rows and cached tokens.
+ *
+ * @example
+ * ```ts
+ * import { uncaptured } from "lambda-idempotency-kit/capture";
+ *
+ * await uncaptured(() => fetch("https://metrics.example.com/hits", { method: "POST" }));
+ * ```
+ */
+export function uncaptured<Result>(work: () => Result): Result {
+  return shared().context.run("uncaptured", work);
+}
+
+/** Runs `patch` unless a copy of the kit has already patched `target`. */
+export function patchOnce(target: object, patch: () => void): void {
+  const { patched } = shared();
+  if (patched.has(target)) return;
+  patched.add(target);
+  patch();
+}

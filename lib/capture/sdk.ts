@@ -1,0 +1,89 @@
+// Where the calls of AWS SDK v3 clients come to the kit: below every middleware, serialised and signed.
+import { Readable } from "node:stream";
+import type { Untyped } from "../base/checks.ts";
+import { isAwsRead, type OutsideCall } from "./calls.ts";
+import { type Answer, answerGet, answerWrite } from "./dynamodb/answer.ts";
+import { isWrite, shortName } from "./dynamodb/requests.ts";
+import { answerSend } from "./forwarding.ts";
+import { type SdkCall, type SdkClient, sharesEndpoint, sharesIdentity } from "./identity.ts";
+import { currentRun, patchOnce, uncaptured } from "./process.ts";
+import type { CapturedRun } from "./run.ts";
+
+/** What a credential provider asks for when it refreshes in the middle of a call. */
+const FETCHES_CREDENTIALS = /^(AssumeRole\w*|GetRoleCredentials|GetCredentialsForIdentity|GetId|CreateToken)$/;
+
+/** Reaches every client of the SDK copy that `prototype` belongs to. Gives `false` if it is no client's. */
+export function interceptSdk(prototype: object | null): boolean {
+  let base: Untyped;
+  // The last owner of `send` is the class that all clients extend. One nearer may be a test's mock.
+  for (let owner = prototype; owner; owner = Object.getPrototypeOf(owner)) {
+    if (Object.hasOwn(owner, "send")) base = owner;
+  }
+  if (!base) return false;
+  patchOnce(base, () => {
+    const real = base.send;
+    base.send = function send(this: SdkClient, ...args: Untyped[]): unknown {
+      const run = currentRun() as CapturedRun | undefined;
+      if (!run) return real.apply(this, args);
+      const [command, options] = args;
+      // With options, even empty ones, a client does not use the middleware chain that it has cached.
+      const given = (typeof options === "object" && options) || {};
+      const sent = run.track(async (passed) => {
+        // Once fetched they are cached, so the provider's own calls are not taken for the handler's.
+        await uncaptured(async () => this.config.credentials?.()).catch(() => {});
+        return real.call(intercepted(this, run, given.abortSignal, passed), command, given);
+      });
+      const callback = args.slice(1).find((arg) => typeof arg === "function");
+      if (!callback) return sent;
+      return void sent.then((output) => callback(null, output), callback).catch(() => {});
+    };
+  });
+  return true;
+}
+
+/** A stand-in for one call, so that neither the client nor the command is changed. */
+function intercepted(
+  client: SdkClient,
+  run: CapturedRun,
+  signal: AbortSignal | undefined,
+  passed: () => void,
+): SdkClient {
+  const middlewareStack = client.middlewareStack.clone();
+  const middleware = (next: Untyped, context: Untyped) => async (args: Untyped) => {
+    const { clientName, commandName } = context;
+    const operation = `${commandName}`.replace(/Command$/, "");
+    const call: SdkCall = { client, clientName, commandName, input: args.input, request: args.request, signal };
+    if (!FETCHES_CREDENTIALS.test(operation)) {
+      const answered = run.isCapturing ? await answer(run, operation, call) : {};
+      if ("body" in answered) return { response: { ...answered, body: Readable.from([Buffer.from(answered.body)]) } };
+      // The SDK refuses an aborted call by itself, before anything is sent.
+      if (!signal?.aborted) await run.admit({ ...outsideCall(operation, call), ...answered });
+    }
+    passed();
+    return uncaptured(() => next(args));
+  };
+  middlewareStack.add(middleware, { step: "deserialize", priority: "low" });
+  return Object.create(client, { middlewareStack: { value: middlewareStack } });
+}
+
+async function answer(run: CapturedRun, operation: string, call: SdkCall): Promise<Answer> {
+  if (call.clientName !== "DynamoDBClient") return answerSend(run, call);
+  if (/^(Batch)?Execute/.test(operation))
+    return { why: "is PartiQL, which capture does not read. Use the item calls." };
+  const isReadBack = operation === "GetItem" && run.pending.length > 0;
+  if (!isWrite(operation) && !isReadBack) return {};
+  if (!(await sharesIdentity(run.client, call.request)) || !(await sharesEndpoint(run.client, call.client))) {
+    return { why: "has another region, endpoint or credentials than the kit. Give the kit that client, as `client`." };
+  }
+  if (call.input.ClientRequestToken !== undefined) {
+    return { why: "has a ClientRequestToken, which only DynamoDB can honour. Remove it: the key does that job." };
+  }
+  const { body } = call.request;
+  const wire = JSON.parse(typeof body === "string" ? body : new TextDecoder().decode(body));
+  return isReadBack ? answerGet(run, wire, call.signal) : answerWrite(run, operation, wire, call.signal);
+}
+
+function outsideCall(operation: string, { clientName, input }: SdkCall): OutsideCall {
+  const on = input?.TableName ? shortName(input.TableName) : `${clientName}`.replace(/Client$/, "");
+  return { name: `${operation} on ${on}`, isRead: isAwsRead(operation) };
+}

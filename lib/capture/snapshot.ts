@@ -1,0 +1,48 @@
+/**
+ * Remembers plain data, and gives the function that undoes every later change to it. Undoing in place, rather than
+ * handing out a copy, keeps the event the same object for the layers round the wrapper.
+ */
+export function snapshot(...roots: unknown[]): () => void {
+  const undos: (() => void)[] = [];
+  const found = new Set(roots);
+  for (const value of found) {
+    if (typeof value !== "object" || !value) continue;
+    if (ArrayBuffer.isView(value)) {
+      const bytes = new Uint8Array(value.buffer, value.byteOffset, value.byteLength);
+      const before = bytes.slice();
+      undos.push(() => bytes.set(before));
+    } else if (isKind(value, "Date")) {
+      const before = (value as Date).getTime();
+      undos.push(() => (value as Date).setTime(before));
+    } else if (isKind(value, "Map") || isKind(value, "Set")) {
+      const collection = value as Map<unknown, unknown> | Set<unknown>;
+      const before = [...collection.entries()];
+      for (const [, member] of before) found.add(member);
+      undos.push(() => {
+        collection.clear();
+        for (const [key, member] of before) "add" in collection ? collection.add(member) : collection.set(key, member);
+      });
+    } else if (Array.isArray(value) || isPlain(value)) {
+      const before = Object.getOwnPropertyDescriptors(value);
+      for (const name in before) found.add(before[name]?.value);
+      undos.push(() => {
+        for (const name of Object.keys(value)) Reflect.deleteProperty(value, name);
+        for (const name in before) Reflect.defineProperty(value, name, before[name] as PropertyDescriptor);
+      });
+    }
+  }
+  return () => {
+    for (const undo of undos) undo();
+  };
+}
+
+// Neither test uses `instanceof`, which fails across Jest's realms.
+function isKind(value: object, kind: string): boolean {
+  return Object.prototype.toString.call(value) === `[object ${kind}]`;
+}
+
+/** An instance of a class may be a connection or a cache, which must not be turned back. */
+function isPlain(value: object): boolean {
+  const prototype = Object.getPrototypeOf(value);
+  return !prototype || !Object.getPrototypeOf(prototype);
+}

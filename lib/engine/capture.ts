@@ -1,0 +1,14 @@
+// What the engine needs of `/capture`. Types only: a Lambda that does not capture carries none of it.
+import type { Exit } from "./outcome.ts";
+import type { Failure } from "./owner.ts";
+import type { Staged } from "./transaction.ts";
+
+/** The handler's own writes in one run, as the end of its attempt sees them. */
+export interface Captured {
+  /** Adds them to the commit. */
+  commit(staged: Staged, commit: (all: Staged) => Promise<Failure | undefined>): Promise<Failure | undefined>;
+  /** Commits them by themselves, if `exit` is a 4xx that is not stored. */
+  commitIfRefused(exit: Exit): Promise<Failure | undefined>;
+  /** Discards those that are still pending. */
+  close(isRerun: boolean): void;
+}

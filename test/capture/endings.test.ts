@@ -1,0 +1,315 @@
+import { randomUUID as newId } from "node:crypto";
+import { UpdateCommand } from "@aws-sdk/lib-dynamodb";
+import middy from "@middy/core";
+import { idempotency, idempotent, idempotentBatch, idempotentWebhook } from "lambda-idempotency-kit";
+import { awsSdk, uncaptured } from "lambda-idempotency-kit/capture";
+import { lambdaContext, sqsEvent } from "lambda-idempotency-kit/testing";
+import { describe, expect, test, vi } from "vitest";
+import { errorReply, gate, never } from "../support/faults.ts";
+import { bodyOf, isReplay, passTime, post } from "../support/kit.ts";
+import { meeting, ok, setUpCapture, startProvider } from "./bed.ts";
+
+const { TableName, options, db, captured, get, put, add, lock, stored } = await setUpCapture();
+const NEW_VALUES = { ReturnValues: "UPDATED_NEW" };
+const step = { run: () => "charged", recover: () => "not-done" };
+
+describe("a failure", () => {
+  test.each([
+    ["a 5xx", () => ({ statusCode: 502 })],
+    ["a throw", () => Promise.reject(new Error("down"))],
+  ])("by %s discards what is pending, but not what is uncaptured, and says so", async (_name, fail) => {
+    const [id, audit] = [newId(), newId()];
+    const { run, reasons } = captured(async () => {
+      await put({ id });
+      await uncaptured(() => put({ id: audit }));
+      return fail();
+    });
+    await run().catch(() => {});
+    expect({ order: await stored(id), audit: await stored(audit) }).toEqual({ audit: { id: audit } });
+    expect(reasons("warning")).toEqual([expect.stringMatching(/^1 captured write was discarded.*uncaptured/)]);
+    expect(reasons()).toEqual([]);
+  });
+
+  test.each([
+    ["401", () => ({ statusCode: 401 })],
+    ["403", () => ({ statusCode: 403 })],
+    ["429", () => ({ statusCode: 429 })],
+    ["a thrown 404", () => Promise.reject(Object.assign(new Error("no"), { statusCode: 404 }))],
+  ])("by %s keeps the captured writes, drops the staged ones, and frees the key", async (_name, fail) => {
+    const [id, staged, key] = [newId(), newId(), newId()];
+    const { run } = captured(async (_event, { idempotency: once }) => {
+      await add(id, 1);
+      once.put({ TableName, Item: { id: staged } });
+      return fail();
+    });
+    for (let tries = 0; tries < 2; tries++) await run({ key }).catch(() => {});
+    expect({ logins: await stored(id), staged: await stored(staged) }).toEqual({ logins: { id, n: 2 } });
+  });
+
+  test("stops a late call whose earlier write was discarded", async () => {
+    const [id, late] = [newId(), gate()];
+    const { run, reasons } = captured(async () => {
+      await lock(newId());
+      late.pass().then(() => put({ id }));
+      return { statusCode: 500 };
+    });
+    await run();
+    late.open();
+    await vi.waitFor(() => expect(reasons("warning").at(-1)).toMatch(/^PutItem on \S+ was not sent/), 30_000);
+    expect(await stored(id)).toBeUndefined();
+  });
+});
+
+describe("a lost race", () => {
+  test("32 concurrent transfers from one balance all succeed, each with a balance of its own", async () => {
+    const id = newId();
+    await put({ id, balance: 320 });
+    const { run, reasons } = captured(async () => {
+      const { Attributes } = await db.send(
+        new UpdateCommand({
+          TableName,
+          Key: { id },
+          UpdateExpression: "SET balance = balance - :amount",
+          ConditionExpression: "balance >= :amount",
+          ExpressionAttributeValues: { ":amount": 10 },
+          ...NEW_VALUES,
+        }),
+      );
+      return ok(Attributes);
+    });
+    const slow = () => ({ ...lambdaContext(), getRemainingTimeInMillis: () => 100_000 });
+    const responses = await Promise.all(Array.from({ length: 32 }, () => run({}, slow())));
+    const balances = responses.map((response) => bodyOf(response).balance).sort((a, b) => a - b);
+    expect(balances).toEqual(Array.from({ length: 32 }, (_, at) => at * 10));
+    expect(await stored(id)).toEqual({ id, balance: 0 });
+    expect(reasons()).toEqual([]);
+  });
+
+  test("is none when the handler was told nothing: counters do not run again", async () => {
+    const [id, meet] = [newId(), meeting(4)];
+    const handler = vi.fn(() => add(id, 1).then(meet).then(ok));
+    const { run } = captured(handler);
+    await Promise.all([run(), run(), run(), run()]);
+    expect(handler).toHaveBeenCalledTimes(4);
+    expect(await stored(id)).toEqual({ id, n: 4 });
+  });
+
+  test("runs the handler again on the event and the input as they came", async () => {
+    const id = newId();
+    let runs = 0;
+    const { run } = captured(async (event, { idempotency: once }) => {
+      event.body = JSON.parse(event.body);
+      event.headers.visits = `${event.headers.visits ?? ""}x`;
+      const first = once.input.list.shift();
+      const { Attributes } = await add(id, 1, NEW_VALUES);
+      if (!runs++) await uncaptured(() => add(id, 10));
+      return ok({ ...Attributes, first, visits: event.headers.visits });
+    });
+    expect(bodyOf(await run({ body: { list: [1, 2] } }))).toEqual({ n: 11, first: 1, visits: "x" });
+  });
+
+  test("covers a failed condition that the handler saw while a write was pending", async () => {
+    const [id, taken] = [newId(), newId()];
+    await put({ id: taken, n: 1 });
+    const { run, reasons } = captured(async () => {
+      await put({ id });
+      const condition = { ConditionExpression: "(n > :amount)" };
+      const failed = await add(taken, 1, condition).then(
+        () => false,
+        () => true,
+      );
+      if (failed) await uncaptured(() => add(taken, 5));
+      return ok({ failed });
+    });
+    expect(bodyOf(await run())).toEqual({ failed: false });
+    expect(await stored(taken)).toEqual({ id: taken, n: 7 });
+    expect(reasons()).toEqual([]);
+  });
+
+  test("may be a conflict with another transaction", async () => {
+    const id = newId();
+    const conflict = { CancellationReasons: [{ Code: "None" }, { Code: "TransactionConflict" }] };
+    let runs = 0;
+    const handler = () => add(id, ++runs).then(() => ok());
+    const { run } = captured(handler, {}, ({ operation }, send) =>
+      operation === "TransactWriteItems" && runs === 1
+        ? errorReply(400, "TransactionCanceledException", conflict)
+        : send(),
+    );
+    expect(await run()).toMatchObject({ statusCode: 200 });
+    expect(await stored(id)).toEqual({ id, n: 2 });
+  });
+
+  test("after a step is a retryable refusal, and the retry does not repeat the step", async () => {
+    const [id, key, charge] = [newId(), newId(), vi.fn(step.run)];
+    const { run } = captured(async (_event, { idempotency: once }) => {
+      await once.step("charge", { ...step, run: charge });
+      const { Attributes } = await add(id, 1, NEW_VALUES);
+      if (once.attempt === 1) await uncaptured(() => add(id, 10));
+      return ok(Attributes);
+    });
+    expect(await run({ key })).toMatchObject({ statusCode: 503, headers: { "Retry-After": "1" } });
+    expect(bodyOf(await run({ key }))).toEqual({ n: 11 });
+    expect(charge).toHaveBeenCalledOnce();
+  });
+
+  test("for as long as the invocation lasts is a retryable refusal", async () => {
+    const id = newId();
+    let remainingMs = 30_000;
+    const { run } = captured(async () => {
+      await add(id, 1, NEW_VALUES);
+      await uncaptured(() => add(id, 10));
+      remainingMs = Math.max(1, remainingMs - 10_000);
+      return ok();
+    });
+    const response = await run({}, { ...lambdaContext(), getRemainingTimeInMillis: () => remainingMs });
+    expect(response.headers["Retry-After"]).toBeDefined();
+    expect((await stored(id)).n % 10).toBe(0);
+  });
+});
+
+describe("after stepping aside", () => {
+  async function dieAfterCharging(more) {
+    const [provider, key, died] = [await startProvider(), newId(), gate()];
+    const { run } = captured(async (_event, { idempotency: once }) => {
+      await fetch(provider.url, { method: "POST" });
+      return once.attempt > 1 ? ok() : died.pass();
+    }, more);
+    run({ key });
+    await died.reached;
+    passTime(600_000);
+    return { retry: await run({ key }), charges: provider.requests.length };
+  }
+
+  test("a dead attempt is held, so its call is not repeated", async () => {
+    const { retry, charges } = await dieAfterCharging({});
+    expect({ code: bodyOf(retry).code, charges }).toEqual({ code: "outcome_unknown", charges: 1 });
+  });
+
+  test('a dead attempt runs again under afterCrash: "rerun"', async () => {
+    const { retry, charges } = await dieAfterCharging({ afterCrash: "rerun" });
+    expect({ status: retry.statusCode, charges }).toEqual({ status: 200, charges: 2 });
+  });
+
+  test("a throw frees the key, and takes nothing back", async () => {
+    const [id, key] = [newId(), newId()];
+    const { run } = captured(async (_event, { idempotency: once }) => {
+      await add(id, 1);
+      await get(newId());
+      if (once.attempt === 1) throw new Error("down");
+      return ok();
+    });
+    await expect(run({ key })).rejects.toThrow("down");
+    expect(await run({ key })).toMatchObject({ statusCode: 200 });
+    expect(await stored(id)).toEqual({ id, n: 2 });
+  });
+
+  test("a staged write that asks for a rerun does not get one", async () => {
+    const provider = await startProvider();
+    const { run } = captured(async (_event, { idempotency: once }) => {
+      await fetch(provider.url, { method: "POST" });
+      const check = { TableName, Key: { id: newId() }, ConditionExpression: "attribute_exists(id)" };
+      once.check(check, { onConditionFailed: "rerun" });
+      return ok();
+    });
+    expect(await run()).toMatchObject({ statusCode: 503 });
+    expect(provider.requests).toHaveLength(1);
+  });
+});
+
+test("an attempt that lost its key makes no call and no write", async () => {
+  const [provider, id, key, frozen] = [await startProvider(), newId(), newId(), gate()];
+  const { run } = captured(async (_event, { idempotency: once }) => {
+    await add(id, 1);
+    if (once.attempt === 1) await frozen.pass();
+    await fetch(provider.url, { method: "POST" });
+    return ok();
+  });
+  const first = run({ key }, { ...lambdaContext(), getRemainingTimeInMillis: () => 30_000 });
+  await frozen.reached;
+  passTime(600_000);
+  await run({ key });
+  frozen.open();
+  expect(isReplay(await first)).toBe(true);
+  expect({ calls: provider.requests.length, item: await stored(id) }).toEqual({ calls: 1, item: { id, n: 1 } });
+});
+
+describe("a step", () => {
+  test("makes its call without stepping aside, and later writes commit with the response", async () => {
+    const [provider, id] = [await startProvider(), newId()];
+    const { run, reasons } = captured(async (_event, { idempotency: once }) => {
+      await once.step("charge", { ...step, run: async () => (await fetch(provider.url, { method: "POST" })).status });
+      await put({ id });
+      return ok({ early: await stored(id) });
+    });
+    expect(bodyOf(await run())).toEqual({});
+    expect({ item: await stored(id), reasons: reasons() }).toEqual({ item: { id }, reasons: [] });
+  });
+
+  test.each(["before it", "in its prepare"])("comes after an SDK write made %s, and names the cure", async (when) => {
+    const id = newId();
+    const { run, reasons } = captured(async (_event, { idempotency: once }) => {
+      if (when === "before it") await put({ id });
+      const prepare = when === "before it" ? undefined : () => put({ id });
+      return ok(await once.step("charge", { ...step, prepare, run: () => get(id) }));
+    });
+    expect(bodyOf(await run())).toEqual({ id });
+    expect(reasons()).toEqual([expect.stringMatching(/^Step "charge" .*`prepare`/)]);
+  });
+});
+
+describe("adapters", () => {
+  const capturing = { ...options, capture: awsSdk() };
+
+  test("concurrent records of a batch stay apart", async () => {
+    const [ids, meet] = [[newId(), newId()], meeting(2)];
+    const handler = idempotentBatch(
+      async ({ body }) => {
+        await put(JSON.parse(body));
+        await meet();
+        if (body.includes(ids[0])) throw new Error("down");
+      },
+      { ...capturing, concurrency: 2, onError() {} },
+    );
+    const { batchItemFailures } = await handler(sqsEvent(ids.map((id) => ({ id }))), lambdaContext());
+    expect(batchItemFailures).toHaveLength(1);
+    expect(await Promise.all(ids.map(stored))).toEqual([undefined, { id: ids[1] }]);
+  });
+
+  test("a webhook's write is pending until its response", async () => {
+    const id = newId();
+    const handler = idempotentWebhook(() => put({ id }).then(async () => ok({ early: await stored(id) })), {
+      ...capturing,
+      verify: () => id,
+    });
+    expect(bodyOf(await post(handler, {}))).toEqual({});
+    expect(await stored(id)).toEqual({ id });
+  });
+
+  test("inside Middy, a handler that has timed out writes nothing", async () => {
+    const id = newId();
+    const inner = idempotent(() => put({ id }).then(never), capturing);
+    const context = { ...lambdaContext(), getRemainingTimeInMillis: () => 500 };
+    await expect(post(middy().handler(inner), { key: id }, context)).rejects.toThrow(/aborted/);
+    expect(await stored(id)).toBeUndefined();
+  });
+
+  test.each([
+    ["without capture", options],
+    ["under capture", capturing],
+  ])("a protected function that the handler calls, %s, runs once", async (_name, innerOptions) => {
+    const id = newId();
+    const inner = idempotent(() => add(id, 1).then(() => ok()), { ...innerOptions, operation: "inner" });
+    const { run } = captured(() => post(inner, { key: id }));
+    expect([await run(), await run()].map(({ statusCode }) => statusCode)).toEqual([200, 200]);
+    expect(await stored(id)).toEqual({ id, n: 1 });
+  });
+
+  test("the middleware, at-commit and wrong arguments are refused", () => {
+    expect(() => idempotency(capturing)).toThrow(/capture.*idempotent/);
+    expect(() => idempotent(ok, { ...capturing, reserve: "at-commit" })).toThrow(/capture/);
+    expect(() => idempotent(ok, { capture: awsSdk })).toThrow(/awsSdk\(\)/);
+    expect(() => idempotent(ok, { capture: true })).toThrow(/awsSdk\(\)/);
+    expect(() => awsSdk({})).toThrow(/clients of AWS SDK v3/);
+  });
+});
