@@ -15,10 +15,10 @@ type Consumer = (event: SQSEvent, context: Context) => Promise<SQSBatchResponse>
 
 /** Powertools runs a whole batch at once by default, and the kit one record at a time, so each way is measured for both. */
 const CASES = [
-  { size: 10, atOnce: 1, delayMs: 10 },
-  { size: 100, atOnce: 1, delayMs: 10 },
+  { size: 10, atOnce: 1, delayMs: 25 },
+  { size: 100, atOnce: 1, delayMs: 25 },
   // With all records in flight, a shorter delay would time the emulator's CPU instead of the calls.
-  { size: 10, atOnce: 10, delayMs: 100 },
+  { size: 10, atOnce: 10, delayMs: 250 },
   { size: 100, atOnce: 100, delayMs: 1000 },
 ];
 

@@ -74,7 +74,8 @@ export function kinesisItem(
     record,
     itemIdentifier: sequenceNumber,
     lane: SHARD,
-    origin: record.eventSourceARN,
+    // With enhanced fan-out the ARN goes on to name a consumer of the stream.
+    origin: record.eventSourceARN?.split("/consumer/")[0],
     localId: record.eventID,
     message: () => messageOf(isDecoded ? data : bytes(), record.eventID),
     formerContent: () => (isDecoded && (typeof data === "string" || Array.isArray(data)) ? bytes() : undefined),

@@ -195,3 +195,10 @@ test("a consumer that is made later may be the first one mended, so it only warn
   expect(failedIds(await consume({ Records }))).toEqual([]);
   expect(seen.warnings).toEqual([expect.stringContaining("`operation`")]);
 });
+
+test("a stream is the same stream through an enhanced fan-out consumer", async () => {
+  const sequenceNumber = randomUUID();
+  for (const stream of ["east", "east/consumer/app:1"])
+    await consume({ Records: [kinesisText("1", stream, sequenceNumber)] });
+  expect(seen).toMatchObject({ inputs: [1], errors: [], warnings: [] });
+});
