@@ -1,5 +1,6 @@
 export { type BatchOptions, idempotentBatch } from "./adapters/batch.ts";
 export type { IdempotentContext } from "./adapters/context.ts";
+export { idempotentFunction } from "./adapters/function.ts";
 export { idempotency } from "./adapters/middy/middleware.ts";
 export { idempotentWebhook, type WebhookOptions } from "./adapters/webhook.ts";
 export { idempotent } from "./adapters/wrapper.ts";

@@ -37,6 +37,8 @@ interface ErrorDetails {
   issues?: { path: string; message: string }[];
 }
 
+const MARK = Symbol.for("lambda-idempotency-kit.error");
+
 /** Every error of the kit. Match on `code`. */
 export class IdempotencyError<Code extends IdempotencyErrorCode = IdempotencyErrorCode> extends Error {
   override readonly name = "IdempotencyError";
@@ -45,8 +47,15 @@ export class IdempotencyError<Code extends IdempotencyErrorCode = IdempotencyErr
 
   constructor(code: Code, message: string, { cause, ...details }: ErrorDetails & { cause?: unknown } = {}) {
     super(message, cause === undefined ? undefined : { cause });
+    Object.defineProperty(this, MARK, {});
     this.code = code;
     this.details = details;
+  }
+
+  /** A process can hold two copies of the kit, and an error of one is an error of the other. */
+  static override [Symbol.hasInstance](error: unknown): boolean {
+    // biome-ignore lint/complexity/noThisInStatic: a subclass must not match every error of the kit.
+    return this === IdempotencyError ? MARK in Object(error) : super[Symbol.hasInstance](error);
   }
 }
 

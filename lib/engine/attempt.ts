@@ -18,6 +18,12 @@ const MOST_IDS_KEPT = 100;
 
 const attempts = new WeakMap<object, Attempt>();
 
+/** The attempt whose handler is calling, while it lasts. */
+export function enclosingAttempt(): Attempt | undefined {
+  const attempt = attempts.get(requestStorage().getStore() as object);
+  return attempt?.hasEnded ? undefined : attempt;
+}
+
 /** A second layer of the kit round the same key would take the first for a duplicate, and the handler would never run. */
 export function refuseSecondLayer({ invocation, settings, pk }: KeyedRequest): void {
   const outer = attempts.get(invocation.enclosing as object);

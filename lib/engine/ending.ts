@@ -116,7 +116,10 @@ async function afterFailure(attempt: Attempt, failure: Failure, how: LetGo): Pro
         );
       }
       // The write's `onConditionFailed` takes the place of the result, and of all that was staged.
-      if (result !== undefined) return afterResult(attempt, result, new StagedTransaction(attempt, "commit"), how);
+      if (result !== undefined) {
+        const answer = (await request.source.asResult?.(result)) ?? result;
+        return afterResult(attempt, answer, new StagedTransaction(attempt, "commit"), how);
+      }
       return giveUp(attempt, how, "business_conflict", refuse("business_conflict", CONFLICT));
     }
   }

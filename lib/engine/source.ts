@@ -34,6 +34,8 @@ export interface Source {
   loggable?(createdResource: string): string | undefined;
   /** Puts back what a `redact` dropped and a replay needs. */
   mendRedacted?(redacted: unknown, result: unknown): unknown;
+  /** Turns an `onConditionFailed` into a result that can be stored. */
+  asResult?(answer: unknown): Promise<unknown>;
   /** Puts an outcome in the source's own terms: the value to return, or a throw. */
   respond(outcome: Outcome): unknown;
 }

@@ -10,7 +10,7 @@ import { fromLattice } from "./http/lattice.ts";
 import { httpSource } from "./http/source.ts";
 import { eventSource } from "./messages/source.ts";
 
-const SAFE_METHODS = ["GET", "HEAD", "OPTIONS"];
+export const SAFE_METHODS = ["GET", "HEAD", "OPTIONS"];
 
 /** A job under the `key` option can have an `httpMethod` of its own. What a gateway sends also has a `requestContext`. */
 export function requestMethod(event: unknown, settings: Settings): string | undefined {

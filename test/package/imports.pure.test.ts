@@ -17,6 +17,8 @@ const MAY_IMPORT = {
   adapters: ["base", "engine", "sources"],
   "index.ts": ["base", "format", "engine", "sources", "adapters"],
   capture: [...CORE, "engine"],
+  hono: ["base", "engine", "sources", "adapters"],
+  express: ["base", "engine", "sources", "adapters"],
   outbox: ["base", "format", "store", "engine/options.ts"],
   cli: ["base", "format", "store", "outbox"],
   testing: ["base", "format", "capture/calls.ts", "capture/process.ts", "outbox/sinks/event-source.ts"],

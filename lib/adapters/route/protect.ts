@@ -1,0 +1,92 @@
+// What the Hono and Express middleware share: a framework's request goes through the engine as an HTTP event would.
+import { unescape as decode } from "node:querystring";
+import { invalidOptions } from "../../base/checks.ts";
+import { invocationOf, type LambdaContext } from "../../base/invocation.ts";
+import type { Idempotency } from "../../engine/handler-api.ts";
+import type { Settings } from "../../engine/options.ts";
+import { runOnce } from "../../engine/run.ts";
+import type { Source } from "../../engine/source.ts";
+import type { HttpEvent } from "../../sources/http/event.ts";
+import { fromLattice } from "../../sources/http/lattice.ts";
+import { httpSource } from "../../sources/http/source.ts";
+import { warnOfNoDeadline } from "../deadline.ts";
+import { fromStored, type HeaderPairs, type RouteResponse, toStored } from "./response.ts";
+
+/** What Lambda gave the adapter that runs the app. */
+export interface LambdaArguments {
+  event?: object;
+  context?: LambdaContext;
+}
+
+export interface RouteRequest {
+  /** What the options' callbacks are given. */
+  subject: unknown;
+  method: string;
+  /** As the app declared it, such as `/orders/:id`. */
+  route: string;
+  /** As requested, and not decoded. */
+  path: string;
+  query: string;
+  headers: HttpEvent["headers"];
+  /** Bytes, or what a body parser made of them. */
+  body: unknown;
+  lambda: LambdaArguments;
+  /** How to give the kit Lambda's context. */
+  deadlineHint: string;
+  /** The response's headers so far. */
+  outerHeaders: HeaderPairs;
+  /** Reads an `onConditionFailed` that is given in the framework's own form. */
+  readAnswer?(answer: unknown): Promise<RouteResponse> | undefined;
+}
+
+const protectedRequests = new WeakSet<object>();
+
+/** A second layer would reserve a second key, and commit its writes apart from the first one's. */
+export function refuseSecondLayer(subject: object): void {
+  if (protectedRequests.has(subject)) throw invalidOptions("Two layers of the kit protect this request. Remove one.");
+  protectedRequests.add(subject);
+}
+
+/** Gives the response to send: the very one that `handler` gave, or the kit's in its place. Rejects with what it threw. */
+export async function protectRoute(
+  settings: Settings,
+  request: RouteRequest,
+  handler: (idempotency: Idempotency) => Promise<RouteResponse>,
+): Promise<RouteResponse> {
+  const source = routeSource(request, settings);
+  let own: RouteResponse | undefined;
+  let stored: unknown;
+  const invocation = invocationOf(request.lambda.context);
+  warnOfNoDeadline(settings, invocation, request.deadlineHint);
+  // Neither framework lets `next` be called twice.
+  const outcome = await runOnce({ settings, source, invocation, runsOnce: true }, async (once) => {
+    own = await handler(once);
+    stored = toStored(own, request.outerHeaders);
+    return stored;
+  });
+  const answer = source.respond(outcome);
+  return own && answer === stored ? own : fromStored(answer, request.outerHeaders);
+}
+
+function routeSource(request: RouteRequest, settings: Settings): Source {
+  const { method, body } = request;
+  const gateway: HttpEvent | undefined = fromLattice(request.lambda.event) ?? request.lambda.event;
+  const event: HttpEvent = {
+    // For the caller. The adapter has already undone what is peculiar to a load balancer.
+    requestContext: { ...gateway?.requestContext, elb: undefined },
+    // The path is the resource: a mounted router does not see those of its mount.
+    rawPath: request.path.replace(/[^/]+/g, (segment) => decode(segment).replace(/[%/]/g, encodeURIComponent)),
+    headers: request.headers,
+    rawQueryString: request.query,
+    ...(Buffer.isBuffer(body) ? { body: body.toString("base64"), isBase64Encoded: true } : { body }),
+  };
+  return {
+    ...httpSource(event, method, settings),
+    event: request.subject,
+    operation: `${method} ${request.route}`,
+    async asResult(answer) {
+      const response = await request.readAnswer?.(answer);
+      return response ? toStored(response, request.outerHeaders) : answer;
+    },
+  };
+}

@@ -1,0 +1,103 @@
+import type { Context, MiddlewareHandler, Next } from "hono";
+import { routePath } from "hono/route";
+import { protectRoute, refuseSecondLayer } from "../adapters/route/protect.ts";
+import type { RouteResponse } from "../adapters/route/response.ts";
+import { adapterSettings } from "../adapters/settings.ts";
+import { invalidOptions } from "../base/checks.ts";
+import type { Idempotency } from "../engine/handler-api.ts";
+import type { IdempotencyOptions } from "../engine/options.ts";
+import { SAFE_METHODS } from "../sources/detect.ts";
+
+/**
+ * Protects a route of a Hono app. Put it after the app's login. `tenant`, `key` and `resource` are given Hono's context.
+ *
+ * @example
+ * ```ts
+ * import { Hono } from "hono";
+ * import { idempotency } from "lambda-idempotency-kit/hono";
+ *
+ * const app = new Hono();
+ * app.post("/orders", idempotency({ tenant: (c) => c.get("userId") }), (c) => {
+ *   const id = c.var.idempotency.id("order");
+ *   c.var.idempotency.put({ TableName: "Orders", Item: { id } });
+ *   return c.json({ id }, 201);
+ * });
+ * ```
+ */
+export function idempotency<Input = unknown>(
+  options: IdempotencyOptions<Context, Input> = {},
+): MiddlewareHandler<{ Variables: { idempotency: Idempotency<Input> } }> {
+  const settings = adapterSettings(options);
+  return async (c: Context, next) => {
+    if (SAFE_METHODS.includes(c.req.method)) return next();
+    refuseSecondLayer(c);
+    const url = new URL(c.req.url);
+    const request = {
+      subject: c,
+      method: c.req.method,
+      // Hono 5 has only the function, which in Hono 4 cannot read a request of the CommonJS build.
+      route: c.req.routePath ?? routePath(c),
+      path: url.pathname,
+      query: url.search,
+      ...(await contentOf(c)),
+      // `handle` and `streamHandle` of hono/aws-lambda name the context differently.
+      lambda: { event: c.env?.event, context: c.env?.lambdaContext ?? c.env?.context },
+      deadlineHint: "Run the app with `handle` from hono/aws-lambda",
+      // Reading `c.res` would change how Hono merges the handler's headers.
+      outerHeaders: [...c.newResponse(null).headers],
+      readAnswer: (answer: unknown) => (isResponse(answer) ? read(answer.clone()) : undefined),
+    };
+    try {
+      const response = await protectRoute(settings, request, (once) => {
+        c.set("idempotency", once);
+        return runHandler(c, next);
+      });
+      send(c, response);
+    } catch (error) {
+      // The app's `onError` has answered this one already.
+      if (error !== undefined && error === c.error) return;
+      // Hono would carry the cookies and `Location` of a response that was not committed over to its error page.
+      if (c.finalized) send(c, { status: 500, headers: request.outerHeaders, body: Buffer.alloc(0) });
+      throw error;
+    }
+  };
+}
+
+async function runHandler(c: Context, next: Next): Promise<RouteResponse> {
+  await next();
+  // Hono turns a throw into a response, which can have any status.
+  if (c.error) throw c.error;
+  if (!c.finalized) throw new Error("The handler returned no response, so nothing was committed.");
+  return read(c.res);
+}
+
+/** A streamed body is read to its end: the handler is not done before. */
+async function read(response: Response): Promise<RouteResponse> {
+  const body = Buffer.from(await response.arrayBuffer());
+  return { status: response.status, headers: [...response.headers], body };
+}
+
+function send(c: Context, { status, headers, body }: RouteResponse): void {
+  // Otherwise the setter merges in the headers of the response that is replaced.
+  c.res = undefined;
+  c.res = new Response(body.length ? body : null, { status, headers });
+}
+
+/** Not by `instanceof`: @hono/node-server replaces the global class. */
+function isResponse(value: unknown): value is Response {
+  return typeof (value as Response | undefined)?.arrayBuffer === "function";
+}
+
+/** Leaves the body readable, through `c.req` and through `c.req.raw`. */
+async function contentOf({ req }: Context): Promise<{ headers: Record<string, string>; body: Buffer }> {
+  const headers = req.header();
+  if (!req.raw.bodyUsed) return { headers, body: Buffer.from(await req.raw.clone().arrayBuffer()) };
+  // A validator has read it. Hono would encode a form again, under a boundary that the headers do not name.
+  const { arrayBuffer, blob, text, json } = req.bodyCache;
+  if (!(arrayBuffer ?? blob ?? text ?? json)) {
+    throw invalidOptions(
+      "Earlier middleware read the body, and Hono kept no copy of its bytes. Put `idempotency()` before that middleware.",
+    );
+  }
+  return { headers, body: Buffer.from(await req.arrayBuffer()) };
+}

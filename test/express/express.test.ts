@@ -1,0 +1,279 @@
+import { randomBytes, randomUUID } from "node:crypto";
+import { once as event } from "node:events";
+import { request } from "node:http";
+import { Readable } from "node:stream";
+import { buffer } from "node:stream/consumers";
+import { pipeline } from "node:stream/promises";
+import { gzipSync } from "node:zlib";
+import compression from "compression";
+import express5 from "express";
+import express4 from "express4";
+import { currentRequest } from "lambda-idempotency-kit";
+import { idempotency } from "lambda-idempotency-kit/express";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { gate, watchedClient } from "../support/faults.ts";
+import { setUpKit } from "../support/kit.ts";
+
+const kit = await setUpKit();
+const protect = (options = {}) => idempotency({ ...kit.options, tenant: (req) => req.user, ...options });
+const stage = () =>
+  currentRequest().put({ TableName: kit.ordersTable, Item: { id: randomUUID(), key: currentRequest().key } });
+const badRequest = () => Object.assign(new Error("bad"), { status: 400 });
+const JSON_TYPE = { "Content-Type": "application/json" };
+
+describe.each([
+  [4, express4],
+  [5, express5],
+])("Express %i", (version, express) => {
+  async function setUp() {
+    const key = randomUUID();
+    const app = express().use((req, _res, next) => {
+      req.user = req.get("user") ?? "alice";
+      next();
+    });
+    const server = app.listen(0, "127.0.0.1");
+    await event(server, "listening");
+    onTestFinished(() => server.close().closeAllConnections());
+    const url = `http://127.0.0.1:${server.address().port}`;
+    async function send(path = "/", { headers = {}, ...init } = {}) {
+      const all = { ...(init.body instanceof FormData ? {} : JSON_TYPE), "Idempotency-Key": key, ...headers };
+      const response = await fetch(url + path, {
+        method: "POST",
+        body: '{"a":1}',
+        duplex: "half",
+        ...init,
+        headers: all,
+      });
+      const isReplay = response.headers.has("idempotent-replayed");
+      return { status: response.status, headers: response.headers, text: await response.text(), isReplay };
+    }
+    return { app, key, url, send };
+  }
+
+  test("the app's login names the tenant", async () => {
+    const { app, send } = await setUp();
+    app.post("/", protect(), (_req, res) => res.send(res.locals.idempotency.tenant));
+    expect(await send()).toMatchObject({ text: "alice" });
+    expect(await send("/", { headers: { user: "bob" } })).toMatchObject({ text: "bob" });
+  });
+
+  test.each([
+    ["before", () => [express.json({ limit: "1mb" }), protect()]],
+    ["after", () => [protect(), express.json({ limit: "1mb" })]],
+    [
+      "after, behind one that skips the request",
+      () => [express.urlencoded({ extended: false }), protect(), express.json({ limit: "1mb" })],
+    ],
+  ])("a body parser works %s, and the body counts", async (_where, layers) => {
+    const { app, send } = await setUp();
+    app.post("/", ...layers(), (req, res) => res.json({ key: typeof currentRequest().key, body: req.body }));
+    const body = JSON.stringify({ text: randomBytes(200_000).toString("hex") });
+    expect((await send("/", { body })).text === `{"key":"string","body":${body}}`).toBe(true);
+    expect((await send("/", { body: new Blob([" ", body]).stream() })).isReplay).toBe(true);
+    expect(await send()).toMatchObject({ status: 409 });
+  });
+
+  test.each([
+    ["no body", () => ({ body: undefined })],
+    ["an empty chunked body", () => ({ body: new Blob([]).stream() })],
+    ["a compressed body", () => ({ body: gzipSync("{}"), headers: { "Content-Encoding": "gzip" } })],
+  ])("%s passes a parser on either side", async (_what, init) => {
+    const { app, send } = await setUp();
+    app.post("/before", express.json(), protect(), (_req, res) => res.sendStatus(201));
+    app.post("/after", protect(), express.json(), (_req, res) => res.sendStatus(201));
+    for (const path of ["/before", "/after"]) {
+      expect(await send(path, init())).toMatchObject({ status: 201, isReplay: false });
+      expect(await send(path, init())).toMatchObject({ status: 201, isReplay: true });
+    }
+  });
+
+  test("an upload counts by its files, and a parser that hides them from the kit is refused", async () => {
+    const { app, send } = await setUp();
+    const parser = async (req, _res, next) => {
+      req.file = await buffer(req);
+      req.body = { title: "a" };
+      next();
+    };
+    const upload = (text) => {
+      const body = new FormData();
+      body.set("file", new File([text], "a.txt"));
+      return { body };
+    };
+    app.post("/after", protect(), parser, (req, res) => res.send(req.file));
+    app.post("/before", parser, protect(), (_req, res) => res.end());
+    expect((await send("/after", upload("first file"))).text).toContain("first file");
+    expect(await send("/after", upload("first file"))).toMatchObject({ isReplay: true });
+    expect(await send("/after", upload("other file"))).toMatchObject({ status: 409 });
+    expect((await send("/before", upload("first file"))).text).toContain("Put `idempotency()` before");
+  });
+
+  test("a body over 10 MB is refused before it is read", async () => {
+    const { app, url } = await setUp();
+    app.post("/", protect(), (_req, res) => res.end());
+    app.use((error, _req, res, _next) => res.sendStatus(error.status));
+    const upload = request(url, { method: "POST", headers: { "Content-Length": 11_000_000 } }).on("error", () => {});
+    upload.write("a");
+    expect((await event(upload, "response"))[0].statusCode).toBe(413);
+  });
+
+  const failures = {
+    "next(error)": (_req, _res, next) => setImmediate(next, badRequest()),
+    "a throw": () => {
+      throw badRequest();
+    },
+    "a missing file": (_req, res) => res.sendFile("/no/such/file"),
+    "an error after half a response": (_req, res, next) => {
+      res.status(201).cookie("paid", "1").write("half");
+      next(badRequest());
+    },
+    ...(version === 5 && { "a rejection": () => Promise.reject(badRequest()) }),
+  };
+  test.each(Object.entries(failures))("%s commits nothing, whoever answers it and however", async (_what, fail) => {
+    const { app, send, key } = await setUp();
+    const handler = (...args) => stage() ?? fail(...args);
+    const soften = (_error, _req, res, _next) => res.status(200).send("sorry");
+    app.post("/route", protect(), handler, soften).use("/route", soften);
+    app.use("/router", protect(), express.Router().post("/", handler), soften);
+    app.post("/express", protect(), handler);
+    for (const path of ["/route", "/router", "/route"]) {
+      const response = await send(path);
+      expect(response).toMatchObject({ text: "sorry", isReplay: false });
+      expect(response.headers.getSetCookie()).toEqual([]);
+    }
+    expect([400, 404]).toContain((await send("/express")).status);
+    expect(await kit.ordersFor(key)).toEqual([]);
+    expect((await kit.recordsFor(key)).map(({ status }) => status)).toEqual(["failed", "failed", "failed"]);
+  });
+
+  test("what a handler does after its response changes nothing, and follows the commit", async () => {
+    const { app, send, key } = await setUp();
+    const seen = [];
+    app.post("/", protect(), (_req, res, next) => {
+      stage();
+      res.status(201).send("made");
+      seen.push(res.headersSent);
+      res.status(500).send("second");
+      next();
+    });
+    app.use((_req, res) => seen.push(res.statusCode));
+    expect(await send()).toMatchObject({ status: 201, text: "made" });
+    expect(seen).toEqual([true, 201]);
+    expect(await kit.ordersFor(key)).toHaveLength(1);
+  });
+
+  test("no byte leaves before the commit", async () => {
+    const { app, send } = await setUp();
+    const sockets = [];
+    const written = [];
+    const { client } = watchedClient(kit.local, (_call, pass) =>
+      pass().finally(() => written.push(sockets[0]?.bytesWritten)),
+    );
+    app.post("/", protect({ client }), async (req, res) => {
+      sockets.push(req.socket);
+      res.writeHead(202, "Queued", ["X-Part", "a", "X-Part", "b"]).flushHeaders();
+      await pipeline(Readable.from(["one ", Buffer.from("two")]), res);
+    });
+    for (const response of [await send(), await send()]) {
+      expect(response).toMatchObject({ status: 202, text: "one two" });
+      expect(response.headers.get("x-part")).toBe("a, b");
+    }
+    expect(written[1]).toBe(0);
+  });
+
+  test("a stream that breaks commits nothing", async () => {
+    const { app, send, key } = await setUp();
+    async function* parts() {
+      yield "one";
+      throw new Error("broken");
+    }
+    app.post("/", protect(), (_req, res) => stage() ?? pipeline(parts, res).catch(() => res.destroy()));
+    await expect(send()).rejects.toThrow("fetch failed");
+    expect(await kit.recordsFor(key)).toMatchObject([{ status: "failed" }]);
+  });
+
+  test("a request whose client has left still commits, and its retry is replayed", async () => {
+    const { app, send, key } = await setUp();
+    const leaving = new AbortController();
+    const door = gate();
+    app.post("/", protect(), (req, res) => {
+      stage();
+      req.socket.once("close", () => setImmediate(door.open));
+      async function* parts() {
+        yield "one ";
+        leaving.abort();
+        await door.pass();
+        yield "two";
+      }
+      Readable.from(parts()).pipe(res);
+    });
+    await expect(send("/", { signal: leaving.signal })).rejects.toThrow("aborted");
+    await vi.waitFor(async () => expect(await kit.ordersFor(key)).toHaveLength(1), 60_000);
+    expect(await send()).toMatchObject({ text: "one two", isReplay: true });
+  });
+
+  test("a client that leaves in mid-upload reserves nothing", async () => {
+    const { app, url, key } = await setUp();
+    const headers = { "Content-Length": 100, "Idempotency-Key": key };
+    const upload = request(url, { method: "POST", headers }).on("error", () => {});
+    const failed = new Promise((resolve) => {
+      app.use((_req, _res, next) => next() ?? upload.destroy());
+      app.post("/", protect(), (_req, res) => res.end());
+      app.use((error, _req, _res, _next) => resolve(error));
+    });
+    upload.write("half");
+    expect(await failed).toMatchObject({ status: 400 });
+    expect(await kit.recordsFor(key)).toEqual([]);
+  });
+
+  test("what outer middleware sets is not stored, and is new on a replay", async () => {
+    const { app, send, key } = await setUp();
+    let visits = 0;
+    app.use(compression({ threshold: 0 }), (_req, res, next) => {
+      res.set("X-Request-Id", `request-${++visits}`).cookie("session", `secret-${visits}`);
+      next();
+    });
+    app.post("/", protect(), (_req, res) => res.cookie("cart", "empty").send("made"));
+    for (const [at, encoding] of ["gzip", "identity", "br"].entries()) {
+      const { headers, text } = await send("/", { headers: { "Accept-Encoding": encoding } });
+      expect({ text, encoding: headers.get("content-encoding") ?? "identity" }).toEqual({ text: "made", encoding });
+      expect(headers.get("x-request-id")).toBe(`request-${at + 1}`);
+      expect(headers.getSetCookie()).toEqual([`session=secret-${at + 1}; Path=/`, "cart=empty; Path=/"]);
+    }
+    expect(JSON.stringify(await kit.recordsFor(key))).not.toMatch(/secret-|request-1/);
+  });
+
+  test("what inner middleware does to a response is stored, and done once", async () => {
+    const { app, send } = await setUp();
+    app.post("/", protect(), compression({ threshold: 0 }), (_req, res) => res.send("made"));
+    for (const { headers, text } of [await send(), await send()])
+      expect({ text, encoding: headers.get("content-encoding") }).toEqual({ text: "made", encoding: "gzip" });
+  });
+
+  test("a router's mounts keep their keys apart", async () => {
+    const { app, send, key } = await setUp();
+    const router = express.Router().post("/:id/pay", protect(), (req, res) => res.send(req.originalUrl));
+    app.use("/shops/:shop", router).use("/admin", router);
+    for (const path of ["/shops/1/7/pay", "/shops/2/7/pay", "/admin/7/pay"])
+      expect(await send(path)).toMatchObject({ text: path, isReplay: false });
+    expect(await send("/shops/1/%37/pay/")).toMatchObject({ text: "/shops/1/7/pay", isReplay: true });
+    expect(new Set((await kit.recordsFor(key)).map(({ operation }) => operation))).toEqual(new Set(["POST */:id/pay"]));
+  });
+
+  test("a second layer is refused", async () => {
+    const { app, send } = await setUp();
+    app.use(protect()).post("/", protect(), (_req, res) => res.end());
+    expect((await send()).text).toContain("Two layers");
+  });
+
+  test("on Lambda, a deadline that the kit cannot see is a warning, once", async () => {
+    vi.stubEnv("AWS_LAMBDA_FUNCTION_NAME", "api");
+    onTestFinished(() => vi.unstubAllEnvs());
+    const { app, send } = await setUp();
+    const warnings = [];
+    const observe = ({ type, reason }) => type === "warning" && warnings.push(reason);
+    app.post("/", protect({ observe }), (_req, res) => res.end());
+    await send();
+    await send();
+    expect(warnings).toEqual([expect.stringContaining("lambda: getCurrentInvoke")]);
+  });
+});
