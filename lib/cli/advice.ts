@@ -13,6 +13,8 @@ export const ADVICE_ATTRIBUTES = ["generation", "attempt", "history", "steps", "
 
 const RESEND =
   "Resume it: have its sender send the same request under the same key. The handler goes on from its steps, and repeats no call.";
+const MAY_CALL =
+  "A retry makes a call that was not made. So first see that the work was not done under another key: inspect --tenant.";
 const BY_HAND =
   "If it cannot be resumed, repair it in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.";
 const RENAMED = "If a release has renamed a step, no retry can go on until: resolve --step OLD --rename NEW.";
@@ -64,7 +66,7 @@ function howToResume(record: KeyRecord): string[] {
         `The resumer gave up (${quoted(`${record.resumeStopped}`)}). Mend the cause in its log, then: resolve --resume.`,
       ];
     default:
-      return [RESEND];
+      return record.steps?.some(({ status }) => status === "open") ? [MAY_CALL, RESEND] : [RESEND];
   }
 }
 
@@ -85,7 +87,6 @@ function whenHeld(record: KeyRecord): string[] {
     "Find out what the handler did outside its steps and staged writes, such as sending a mail.",
     `If that is nothing, or can be repeated: resolve --release, and ${record.request ? "the resumer finishes it" : "have the request sent again"}.`,
     "Otherwise repair it in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.",
-    ...openSteps(record),
   ];
 }
 

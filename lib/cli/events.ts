@@ -78,7 +78,7 @@ export async function eventsWith(
   return events;
 }
 
-export function eventView(item: OutboxItem & { destination?: string }): EventView | StoredEvent {
+export function eventView(item: OutboxItem): EventView | StoredEvent {
   const { pk: id, status, createdAtMs, sentAtMs, failures, reason, redrives } = item;
   const sentAt = sentAtMs ? isoTime(sentAtMs) : undefined;
   const view = { id, status, emittedAt: isoTime(createdAtMs), sentAt, failures, reason, redrives };
