@@ -13,10 +13,13 @@ export const ADVICE_ATTRIBUTES = ["generation", "attempt", "history", "steps", "
 
 const RESEND =
   "Resume it: have its sender send the same request under the same key. The handler goes on from its steps, and repeats no call.";
+const ASIDE =
+  "It stepped aside from capture, so some of its writes have committed. Running it again would repeat them.";
+const IN_ORDER =
+  "in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.";
 const MAY_CALL =
   "A retry makes a call that was not made. So first see that the work was not done under another key: inspect --tenant.";
-const BY_HAND =
-  "If it cannot be resumed, repair it in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.";
+const BY_HAND = `If it cannot be resumed, repair it ${IN_ORDER}`;
 const RENAMED = "If a release has renamed a step, no retry can go on until: resolve --step OLD --rename NEW.";
 const NEW_ID = "If it is an SQS message keyed by its id, do not redrive it: a new id would do the work again.";
 
@@ -39,12 +42,38 @@ export function isUnderRepair(record: KeyRecord): boolean {
 export function adviceFor(record: KeyRecord): string[] {
   const problem = problemOf(record);
   if (!problem) return [];
-  if (problem === "dead_lease") return ["Nothing: the next retry takes over."];
-  const advice = stateOf(record) === "held" ? whenHeld(record) : whenFree(record);
+  if (problem === "dead_lease") {
+    return [hasSteppedAside(record) ? `${ASIDE} The next retry does so.` : "Nothing: the next retry takes over."];
+  }
+  const advice = unfinished(record);
   // The record does not say where its key came from. SQS's ids are UUIDs.
   return /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/.test(record.key) && !record.tenant.includes("|")
     ? [...advice, NEW_ID]
     : advice;
+}
+
+/** Under capture, a handler's writes commit early when it steps aside. */
+export function hasSteppedAside({ history }: KeyRecord): boolean {
+  return history.some(({ event }) => event === "stepped_aside");
+}
+
+function unfinished(record: KeyRecord): string[] {
+  if (isUnderRepair(record)) return whenUnderRepair(record);
+  if (hasSteppedAside(record)) return whenAside(record);
+  return stateOf(record) === "held" ? whenHeld(record) : whenFree(record);
+}
+
+function whenUnderRepair(record: KeyRecord): string[] {
+  return [
+    ...openSteps(record),
+    "An operator holds it for a repair. Once all of its writes and events are made: resolve --complete.",
+    "Only if none was made: resolve --release, and the handler can run again.",
+  ];
+}
+
+function whenAside(record: KeyRecord): string[] {
+  const rerun = stateOf(record) === "held" ? "resolve --release, and have it sent again" : "have it sent again";
+  return [ASIDE, `Repair it ${IN_ORDER}`, `Only if all that it did can be repeated: ${rerun}.`];
 }
 
 function whenFree(record: KeyRecord): string[] {
@@ -71,13 +100,6 @@ function howToResume(record: KeyRecord): string[] {
 }
 
 function whenHeld(record: KeyRecord): string[] {
-  if (isUnderRepair(record)) {
-    return [
-      ...openSteps(record),
-      "An operator holds it for a repair. Once all of its writes and events are made: resolve --complete.",
-      "Only if none was made: resolve --release, and the handler can run again.",
-    ];
-  }
   return [
     ...(record.expiresAt
       ? [
@@ -86,7 +108,7 @@ function whenHeld(record: KeyRecord): string[] {
       : []),
     "Find out what the handler did outside its steps and staged writes, such as sending a mail.",
     `If that is nothing, or can be repeated: resolve --release, and ${record.request ? "the resumer finishes it" : "have the request sent again"}.`,
-    "Otherwise repair it in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.",
+    `Otherwise repair it ${IN_ORDER}`,
   ];
 }
 

@@ -4,7 +4,7 @@ import { resumption } from "../format/resume.ts";
 import { type Changes, completed } from "../format/transitions.ts";
 import type { Layout } from "../store/layout.ts";
 import { packResponse } from "../store/responses.ts";
-import { isUnderRepair } from "./advice.ts";
+import { hasSteppedAside, isUnderRepair } from "./advice.ts";
 import { misuse, refuse } from "./exit.ts";
 import { isoTime, quoted } from "./text.ts";
 
@@ -28,9 +28,12 @@ export function releasing(record: KeyRecord): Plan {
   if (record.status === "failed") refuse("This key is released already: the next retry runs the handler.");
   const steps = record.steps ? " Its finished steps keep their results, and open ones are looked up first." : "";
   const repair = isUnderRepair(record) ? " It makes its writes too: any that were made by hand will be doubled." : "";
+  const aside = hasSteppedAside(record)
+    ? " Warning: it stepped aside, so its captured writes have committed, and will be made twice."
+    : "";
   return {
     note: "released",
-    effect: `Release the key. The next retry runs the handler again, and repeats whatever it did not stage.${steps}${repair}`,
+    effect: `Release the key. The next retry runs the handler again, and repeats whatever it did not stage.${steps}${repair}${aside}`,
     // A held key has no expiry. One with a step must not get one, or its call could be made again.
     changes: {
       status: "failed",

@@ -1,7 +1,10 @@
+import { PutItemCommand } from "@aws-sdk/client-dynamodb";
 import { PutCommand, UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import { idempotentBatch } from "lambda-idempotency-kit";
+import { awsSdk } from "lambda-idempotency-kit/capture";
 import { outboxSweeper } from "lambda-idempotency-kit/outbox";
 import { expect, test } from "vitest";
+import { sendItem } from "../../lib/format/forwarded-send.ts";
 import { sqsRecord } from "../support/events.ts";
 import { passTime, post } from "../support/kit.ts";
 import { setUpOperator } from "../support/operator.ts";
@@ -50,6 +53,31 @@ test("a charge with no credit is to be resumed, and following that advice credit
   expect(await ordersFor("top-up")).toHaveLength(1);
   expect(stepKeys).toHaveLength(1);
   expect((await json("stuck")).code).toBe(0);
+});
+
+test("a request whose captured writes have committed is to be repaired, not resumed", async () => {
+  const { json, protect, local, ordersTable } = await setUpOperator();
+  async function debitThenCharge(_event, { idempotency: once }) {
+    await local.client.send(new PutCommand({ TableName: ordersTable, Item: { id: "debit" } }));
+    await once.step("charge", { run: () => 1, recover: () => "unknown" });
+    return { statusCode: 500 };
+  }
+  await post(protect(debitThenCharge, { capture: awsSdk() }), { key: "aside" });
+  const [{ advice }] = (await json("stuck")).keys;
+  expect(advice.join(" ")).toMatch(/^It stepped aside.*Repair it in this order/);
+  expect(advice.join(" ")).not.toContain("Resume");
+});
+
+test("a forwarded send is listed and redriven like an event, and its body is not printed", async () => {
+  const { command, json, local } = await setUpOperator();
+  const send = { action: "sqs:SendMessage", destination: "http://127.0.0.1/jobs", body: "secret", parameters: {} };
+  const id = crypto.randomUUID();
+  const Item = sendItem(send, { id, position: 0 }, { tenant: "acme", operation: "send", resource: "", key: "k" });
+  await local.client.send(new PutItemCommand({ TableName: local.outboxTable, Item }));
+  passTime(3_600_000);
+  expect((await command(["stuck", "--tenant", "acme"])).out).toContain('"sqs:SendMessage"  to "http://127.0.0.1/jobs"');
+  expect((await command(["stuck", "--json"])).out).not.toContain("secret");
+  expect(await json("redrive", id)).toMatchObject({ code: 0, redriven: [id] });
 });
 
 test("a message that may be keyed by SQS's id is not to be redriven", async () => {
