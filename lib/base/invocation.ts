@@ -1,6 +1,7 @@
 /** The part of Lambda's context that the kit reads. Tests and other hosts may have none of it. */
 export interface LambdaContext {
   functionName?: string;
+  invokedFunctionArn?: string;
   awsRequestId?: string;
   getRemainingTimeInMillis?(): number;
   /** A durable function's context has these two, and none of the above. */
@@ -15,6 +16,7 @@ const LEASE_WITHOUT_DEADLINE_MS = 300_000;
 /** One run of the function, and the time that it has. */
 export interface Invocation {
   functionName: string;
+  functionArn?: string | undefined;
   /** For a durable function, the execution's ARN, which all of its invocations share. */
   requestId: string | undefined;
   /** The same ARN, only for a durable function. */
@@ -36,6 +38,7 @@ export function invocationOf(context: LambdaContext | undefined): Invocation {
   const remainingMs = (): number => (hasDeadline ? reported() : Infinity);
   return {
     functionName: context?.functionName ?? process.env.AWS_LAMBDA_FUNCTION_NAME ?? "handler",
+    functionArn: context?.invokedFunctionArn,
     requestId: durable ?? context?.awsRequestId,
     durable,
     enclosing: (context as { idempotency?: object } | undefined)?.idempotency,

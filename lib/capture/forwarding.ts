@@ -7,12 +7,13 @@ import { forwardSend } from "./sends/forward.ts";
 /** Keeps a send to a queue, topic or bus as outbox entries, where the publisher can make it. */
 export async function answerSend(run: CapturedRun, call: SdkCall): Promise<Answer> {
   const { request, ownership } = run.attempt;
-  const { scope, trace, settings } = request;
+  const { scope, trace, settings, invocation } = request;
   // Stepping aside commits entries before the key completes, so a later attempt must not come to the same ids.
   const newId = (): string => derivedId(ownership.record, "event", `send ${ownership.record.attempt} ${run.sends++}`);
   const region = await call.client.config.region();
   const contentType = call.request.headers["content-type"];
-  const forwarded = forwardSend({ ...call, region, contentType }, { scope, trace, newId });
+  const { functionArn } = invocation;
+  const forwarded = forwardSend({ ...call, region, contentType, functionArn }, { scope, trace, newId });
   if (!forwarded) return {};
   if ("reason" in forwarded) return forwarded;
   const TableName = settings.outboxTable ?? process.env.OUTBOX_TABLE;

@@ -62,7 +62,8 @@ export function outboxSweeper(options: SweeperOptions): (event?: unknown, contex
         notify(settings.observe, { type: "outbox_backlog", ageMs, parked: parked.length });
         isFirstRound = false;
       }
-      const due = keys.filter(({ createdAtMs }) => createdAtMs <= startedAtMs - minAgeSeconds * 1000);
+      // The emitter's clock may be ahead of ours, so 0 must not be compared with it.
+      const due = keys.filter(({ createdAtMs }) => !minAgeSeconds || createdAtMs <= startedAtMs - minAgeSeconds * 1000);
       if (!due.length) break;
       const ids = due.map(({ id }) => id);
       while (ids.length && !dispatch.shouldStop) {

@@ -115,7 +115,12 @@ export async function startSqs() {
       const all = [];
       for (;;) {
         const { Messages = [] } = await client.send(
-          new ReceiveMessageCommand({ QueueUrl, MaxNumberOfMessages: 10, MessageSystemAttributeNames: ["All"] }),
+          new ReceiveMessageCommand({
+            QueueUrl,
+            MaxNumberOfMessages: 10,
+            MessageSystemAttributeNames: ["All"],
+            MessageAttributeNames: ["All"],
+          }),
         );
         if (!Messages.length) return all;
         all.push(...Messages);
