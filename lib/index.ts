@@ -9,6 +9,6 @@ export type { Observation, Observer } from "./base/observe.ts";
 export type { Span, TraceContext, Tracer } from "./base/trace.ts";
 export { currentRequest } from "./engine/current.ts";
 export type { Idempotency, Recovery, StepOptions, Transaction, WriteOptions } from "./engine/handler-api.ts";
-export type { IdempotencyOptions } from "./engine/options.ts";
+export type { IdempotencyOptions, ResumableOptions } from "./engine/options.ts";
 export type { EmitOptions, OutboxEvent } from "./format/outbox-event.ts";
 export { callerIdentity } from "./sources/http/identity.ts";

@@ -10,6 +10,7 @@ import { nameConsumer } from "./batch/naming.ts";
 import { outOfTime, runRecords } from "./batch/records.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy } from "./middy/timeout.ts";
+import { type Link, linked, storing } from "./resumable.ts";
 import { adapterSettings } from "./settings.ts";
 
 /** The callbacks that take an event are given one record. */
@@ -53,7 +54,7 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
   options: BatchOptions<Item, Input> = {},
 ): BatchHandler<Item> {
   const { concurrency = 1, decoded, onError } = options;
-  const settings = adapterSettings(options, ["concurrency", "decoded", "onError"]);
+  const settings = adapterSettings(options, ["concurrency", "decoded", "onError", "resumable"]);
   checkNumber("concurrency", concurrency, 1);
   checkChoice("decoded", decoded, [true, false]);
   const nameOf = nameConsumer(recordHandler);
@@ -69,7 +70,10 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
     else console.error(`Record ${JSON.stringify(itemIdentifier)} failed.`, (error as Error)?.stack ?? error);
   }
 
-  return async (event: unknown, context: Context, ...rest: unknown[]) => {
+  // Nobody reads a record's result, so none is stored.
+  const call: Link["call"] = async (record, context) => void (await recordHandler(record, context));
+
+  return linked({ settings, call, isBatch: true }, async (event: unknown, context: Context, ...rest: unknown[]) => {
     const isMiddy = Object.hasOwn(rest[0] ?? {}, "signal");
     const { items, takesReport } = batchOf(event, { decoded, isMiddy, onGuess });
     const invocation = invocationUnderMiddy(context, rest[0]);
@@ -85,7 +89,7 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
       reservesEarly: settings.afterCrash !== "hold",
       onFailure,
       attempt(item, message, inTurn) {
-        const source = recordSource(item, message, settings, doubtedName);
+        const source = storing(recordSource(item, message, settings, doubtedName), settings);
         return runOnce({ settings, source, invocation, handlerName }, (idempotency) =>
           inTurn(() => recordHandler(item.record as Item, withIdempotency(context, idempotency as Idempotency<Input>))),
         );
@@ -95,5 +99,5 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
     if (unfinished.length && !takesReport) throw errors.length ? errors[0] : outOfTime();
     const failedIds = new Set(unfinished.map(({ itemIdentifier }) => itemIdentifier));
     return { batchItemFailures: [...failedIds].map((itemIdentifier) => ({ itemIdentifier })) };
-  };
+  });
 }

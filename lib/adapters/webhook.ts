@@ -13,6 +13,7 @@ import { problemResponse } from "../sources/http/response.ts";
 import type { IdempotentContext } from "./context.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy } from "./middy/timeout.ts";
+import { linked, storing } from "./resumable.ts";
 import { adapterSettings } from "./settings.ts";
 
 export interface WebhookOptions<Event = Untyped, Input = unknown> extends IdempotencyOptions<Event, Input> {
@@ -32,9 +33,11 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
 ): (event: Event, context: Context, ...rest: unknown[]) => Promise<NonNullable<Result> | HttpResponse> {
   if (typeof options?.verify !== "function") throw mistake("needs a `verify` function.");
   // The id is all that counts: senders change a body between deliveries, as Stripe does `pending_webhooks`.
-  const settings = adapterSettings({ fingerprint: () => null, ...options }, ["verify"]);
+  const settings = adapterSettings({ fingerprint: () => null, ...options }, ["verify", "resumable"]);
+  const call = async (event: Event, context: IdempotentContext<Input>): Promise<unknown> =>
+    (await handler(event, context)) ?? { statusCode: 204 };
 
-  return async (event, context, ...rest) => {
+  return linked({ settings, call }, async (event: Event, context: Context, ...rest: unknown[]) => {
     const method = methodOf(event);
     if (!method) throw mistake("takes HTTP events.");
     // No signature covers the method, and another one would be another key.
@@ -68,12 +71,11 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
     if (typeof id !== "string") throw mistake("needs a `verify` that returns the event's id, as text.");
 
     const verified = { ...source, key: () => id, tenant: source.tenant ?? "", tenantDoubt: undefined };
-    const outcome = await runOnce({ settings, source: verified, invocation }, async (idempotency) => {
-      const result = await handler(event, withIdempotency(context, idempotency as Idempotency<Input>));
-      return result ?? { statusCode: 204 };
-    });
+    const outcome = await runOnce({ settings, source: storing(verified, settings), invocation }, (idempotency) =>
+      call(event, withIdempotency(context, idempotency as Idempotency<Input>)),
+    );
     return source.respond(outcome) as HttpResponse;
-  };
+  });
 }
 
 function rawBody({ body, isBase64Encoded }: HttpEvent): Buffer {

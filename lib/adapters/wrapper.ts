@@ -8,6 +8,7 @@ import { sourceOf } from "../sources/detect.ts";
 import type { IdempotentContext } from "./context.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy, noteMiddyTimeout } from "./middy/timeout.ts";
+import { type Link, linked, storing } from "./resumable.ts";
 import { adapterSettings } from "./settings.ts";
 
 /** What `awslambda.streamifyResponse` marks a handler with. */
@@ -25,17 +26,19 @@ export function idempotent<Event = Untyped, Result = unknown, Input = unknown>(
   handler: Handler<Event, NoInfer<Input>, Result>,
   options: IdempotencyOptions<Event, Input> = {},
 ): (event: Event, context: Context, ...rest: unknown[]) => Promise<Result> {
-  const settings = adapterSettings(options);
+  const settings = adapterSettings(options, ["resumable"]);
   if (STREAMING in handler) throw cannotStream();
   const handlerName = nameHandler(handler);
+  const link: Link = { settings, call: (event, context) => call(handler, event, context, []) };
   // Two declared parameters: Lambda takes a handler with three for the callback style.
-  return async (event, context, ...rest) => {
+  return linked(link, async (event: Event, context: Context, ...rest: unknown[]) => {
     const source = sourceOf(event, settings);
     if (!source) return call(handler, event, context, rest) as Result;
     // Under `streamifyResponse`, the stream comes before the context.
     if ("pipe" in Object(context)) throw cannotStream();
     const invocation = invocationUnderMiddy(context, rest[0]);
-    const outcome = await runOnce({ settings, source, invocation, handlerName: handlerName() }, async (idempotency) => {
+    const arrival = { settings, source: storing(source, settings), invocation, handlerName: handlerName() };
+    const outcome = await runOnce(arrival, async (idempotency) => {
       try {
         return await call(handler, event, withIdempotency(context, idempotency), rest);
       } catch (error) {
@@ -45,7 +48,7 @@ export function idempotent<Event = Untyped, Result = unknown, Input = unknown>(
       }
     });
     return source.respond(outcome) as Result;
-  };
+  });
 }
 
 function cannotStream(): Error {

@@ -8,6 +8,8 @@ export type RefusalCode =
   | "request_in_progress"
   | "business_conflict"
   | "response_not_replayable"
+  | "request_abandoned"
+  | "request_too_large"
   | "outcome_unknown"
   | "idempotency_store_unavailable";
 

@@ -71,6 +71,31 @@ export interface OutboxObservation {
   error?: unknown;
 }
 
+/**
+ * From a `resumer`. What becomes of each attempt also goes to its handler's own `observe`.
+ *
+ * @example
+ * ```ts
+ * import type { ResumerObservation } from "lambda-idempotency-kit/resume";
+ *
+ * export function observe({ type, key, reason }: ResumerObservation): void {
+ *   if (type === "resume_stopped") console.error(`The request ${key} needs a person: ${reason}`);
+ * }
+ * ```
+ */
+export interface ResumerObservation extends Partial<Scope> {
+  /** After `resume_stopped` a request is not tried again. Each run begins with `open_keys`. */
+  type: "resumed" | "abandoned" | "resume_failed" | "resume_stopped" | "open_keys";
+  tries?: number;
+  reason?: string;
+  /** What was thrown. Its message may quote a body, so `JSON.stringify` of the observation leaves it out. */
+  error?: unknown;
+  /** For `open_keys`: how many there are, how many of them need an operator, and the age of the oldest, or 0. */
+  open?: number;
+  stuck?: number;
+  oldestAgeMs?: number;
+}
+
 export type Observer = (observation: Observation) => unknown;
 
 /** An observer that throws or rejects never changes a request. */

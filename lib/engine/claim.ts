@@ -61,7 +61,10 @@ async function reserve(request: KeyedRequest): Promise<Ownership | Outcome> {
       found = await table.create(newRecord(request));
     } else if ((canTakeOver(state) || resumes) && record) {
       claims++;
-      found = await table.change(record, { ...takenOver(record, leaseFor(request)), marks: request.marks });
+      found = await table.change(record, {
+        ...takenOver(record, leaseFor(request)),
+        marks: request.marks ?? record.marks,
+      });
     } else if (state === "running" && Date.now() < waitUntilMs) {
       // Waiting reads, because a write could cancel the winner's transaction.
       await sleep(Math.min(25 * ++polls, waitsForLease ? 1000 : 250, waitUntilMs - Date.now()));

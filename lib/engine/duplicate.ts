@@ -57,8 +57,13 @@ export function keyIsHeld(): Refused {
   return retryLater("outcome_unknown", "An attempt with this key died, and is held for an operator.", HELD_RETRY_MS);
 }
 
+export function abandoned(): Refused {
+  return refuse("request_abandoned", "This request was cut off, and never carried out. Use a new key.");
+}
+
 async function replay(record: KeyRecord, request: KeyedRequest): Promise<Outcome> {
   const { attempt, made } = record;
+  if (record.abandoned) return abandoned();
   request.settings.cache?.keep(record);
   const stored = await readResponse(record, request.table);
   if (stored.kind === "unavailable") return storeUnavailable(stored, request);

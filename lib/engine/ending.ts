@@ -90,6 +90,9 @@ async function afterFailure(attempt: Attempt, failure: Failure, how: LetGo): Pro
     // Nothing that was captured has left the process.
     case "run-lost":
       return (await failure.rerun()) ? { kind: "rerun" } : release(attempt, failure.reason, failure.otherwise);
+    // A step was refused before its intent.
+    case "refused":
+      return release(attempt, failure.refusal.code, failure);
     // Another attempt has the key, so this one is a duplicate.
     case "blocked":
       return ownership.lost(failure.record);

@@ -49,6 +49,8 @@ export interface Idempotency<Input = unknown> extends Transaction {
   readonly input: Input;
   /** 1 on the first run for this key. */
   readonly attempt: number;
+  /** A `resumer` runs this attempt, and no client is waiting. */
+  readonly isResumed?: boolean;
   /** A UUID that is the same on every attempt, and new once the key has expired. */
   id(name: string): string;
   /** Guards a call that no transaction can cover, such as a charge. The result is JSON. */

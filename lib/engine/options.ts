@@ -7,6 +7,7 @@ import { logTrouble, type Observer } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
 import { type CacheOptions, ReplayCache } from "../store/cache.ts";
 import type { SharedTable } from "../store/layout.ts";
+import type { Idempotency } from "./handler-api.ts";
 
 export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   /** The table of keys. Default: the environment's `IDEMPOTENCY_TABLE`. */
@@ -47,12 +48,36 @@ export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   reserve?: "first" | "at-commit";
   /** `awsSdk()` from `/capture` makes the handler's own writes commit with its response. Default: none. */
   capture?: Capture;
+  /** Stores the request with its first step, so that a `resumer` can finish it. Needs `operation`. Default: `false`. */
+  resumable?: boolean | ResumableOptions<Input>;
   /** Replays completed keys from this process's memory. Default: `false`. */
   cache?: boolean | CacheOptions;
   /** Told of every outcome and transition. Default: a warning on the console for those that need a person. */
   observe?: Observer;
   /** Opens a span for each request. Default: none; an incoming `traceparent` still reaches the events. */
   tracer?: Tracer;
+}
+
+/**
+ * What `resumable` can be in place of `true`.
+ *
+ * @example
+ * ```ts
+ * import type { ResumableOptions } from "lambda-idempotency-kit";
+ *
+ * const resumable: ResumableOptions = {
+ *   headers: ["Accept-Language"],
+ *   onAbandoned: (once) => once.emit("top-up.abandoned", { id: once.id("top-up") }),
+ * };
+ * ```
+ */
+export interface ResumableOptions<Input = Untyped> {
+  /** HTTP headers to store beside the content's type and encoding. Default: none. */
+  headers?: readonly string[];
+  /** Query parameters and members of the event to store although they are named like credentials. Default: none. */
+  keep?: readonly string[];
+  /** Stages the clean-up of a request whose call was never made. It commits as the key is closed. Default: none. */
+  onAbandoned?(once: Omit<Idempotency<NoInfer<Input>>, "step">): unknown;
 }
 
 /** The options of one handler, checked and with their defaults. */

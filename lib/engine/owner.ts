@@ -1,7 +1,7 @@
 import type { Observation, ObservationType } from "../base/observe.ts";
 import type { NotWritten } from "../store/key-table.ts";
 import type { KeyedRequest } from "./identify.ts";
-import type { Outcome } from "./outcome.ts";
+import type { Outcome, Refused } from "./outcome.ts";
 import type { Ownership } from "./ownership.ts";
 /** The attempt that owns a key, as its transactions and its steps see it. */
 export interface Owner {
@@ -22,6 +22,7 @@ export type Failure =
   | { kind: "condition-failed"; ask(): Promise<ConditionResult> }
   /** Captured writes cannot commit as the handler was told. `rerun` pauses, and says whether to run it again. */
   | { kind: "run-lost"; reason: string; rerun(): Promise<boolean>; otherwise: Outcome }
+  | Refused
   | { kind: "step-unknown"; step: string; retryAfterMs?: number; cause?: unknown };
 
 /** From a write's `onConditionFailed`. */

@@ -1,6 +1,8 @@
 import type { TraceContext } from "../base/trace.ts";
 import type { Payload } from "../fingerprint/payload.ts";
-import type { Outcome } from "./outcome.ts";
+import type { KeyRecord } from "../format/record.ts";
+import type { Changes } from "../format/transitions.ts";
+import type { Outcome, Refused } from "./outcome.ts";
 
 /** One request, from whichever service it came. Nothing in the engine asks which. */
 export interface Source {
@@ -36,6 +38,10 @@ export interface Source {
   mendRedacted?(redacted: unknown, result: unknown): unknown;
   /** Turns an `onConditionFailed` into a result that can be stored. */
   asResult?(answer: unknown): Promise<unknown>;
+  /** Says what is safe to store of the event. */
+  isHttp?: boolean;
+  /** Asked before each intent of a step. Gives what to store with it, or a refusal, and then no call is made. */
+  beforeCall?(step: string, record: KeyRecord, trace: TraceContext | undefined): Changes | Refused | undefined;
   /** Puts an outcome in the source's own terms: the value to return, or a throw. */
   respond(outcome: Outcome): unknown;
 }

@@ -116,9 +116,14 @@ export function derivedId(record: KeyRecord, kind: "id" | "step" | "event", name
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-8${hex.slice(13, 16)}-${variant}${hex.slice(17, 20)}-${hex.slice(20, 32)}`;
 }
 
+/** A record is in the index of open keys while a resumer could finish it, or a crash would leave it held. */
+export function openShardOf({ request, afterCrash, status, generation }: KeyRecord): string | undefined {
+  return request || (afterCrash && status === "processing") ? generation[0] : undefined;
+}
+
 export type State = "completed" | "expired" | "running" | "held" | "dead_lease" | "released";
 
-export function stateOf(record: KeyRecord): State {
+export function stateOf(record: Pick<KeyRecord, "status" | "expiresAt" | "leaseEndsAtMs" | "afterCrash">): State {
   // DynamoDB can take days to delete an expired item, so every reader checks.
   if (record.expiresAt !== undefined && record.expiresAt * 1000 <= Date.now()) return "expired";
   if (record.status !== "processing") return record.status === "failed" ? "released" : "completed";

@@ -3,13 +3,14 @@ import type { Changes } from "./transitions.ts";
 
 /** The sparse index of keys that may need a resumer or an operator: partition key `openShard`, sort key `createdAtMs`. */
 export const OPEN_INDEX = "open";
+/** The first digit of a record's `generation`. A partition of the index takes 1,000 writes a second. */
+export const OPEN_SHARDS = "0123456789abcdef";
 /** Enough to tell what is due and what is stuck without reading any record. A step's writes change none of them. */
 export const OPEN_INDEX_ATTRIBUTES = [
   "operation",
   "status",
   "afterCrash",
   "leaseEndsAtMs",
-  "expiresAt",
   "resumeAtMs",
   "resumeStopped",
 ] as const;

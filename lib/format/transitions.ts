@@ -87,6 +87,7 @@ export function withEvents(record: KeyRecord, eventIds: string[]): Changes | und
 export function completed(record: KeyRecord, ttlSeconds: number): Changes & { expiresAt: number } {
   return {
     status: "completed",
+    request: undefined,
     expiresAt: expiry(ttlSeconds, record.leaseEndsAtMs),
     history: remember(record, "completed"),
   };

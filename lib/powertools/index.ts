@@ -1,6 +1,6 @@
 import type { Logger } from "@aws-lambda-powertools/logger";
 import type { Metrics } from "@aws-lambda-powertools/metrics";
-import type { Observation, OutboxObservation } from "../base/observe.ts";
+import type { Observation, OutboxObservation, ResumerObservation } from "../base/observe.ts";
 
 export interface PowertoolsObserverOptions {
   /** Gets one line for each observation, under `idempotency` or `outbox`. Default: no logs. */
@@ -10,7 +10,7 @@ export interface PowertoolsObserverOptions {
 }
 
 type Level = "debug" | "info" | "warn" | "error";
-type Seen = Observation | OutboxObservation;
+type Seen = Observation | OutboxObservation | ResumerObservation;
 type Measure = [name: string, unit: "Count" | "Milliseconds", value: number];
 
 /** The metric that counts each kind, and the level of its log line. Dashboards depend on these names. */
@@ -35,6 +35,11 @@ const REPORTS: Record<Seen["type"], [metric: string, level: Level]> = {
   store_error: ["IdempotencyStoreError", "error"],
   unprotected: ["IdempotencyUnprotected", "warn"],
   warning: ["IdempotencyWarning", "warn"],
+  resumed: ["ResumerFinished", "info"],
+  abandoned: ["ResumerAbandoned", "info"],
+  resume_failed: ["ResumerFailed", "warn"],
+  resume_stopped: ["ResumerStopped", "error"],
+  open_keys: ["ResumerRun", "debug"],
   event_sent: ["OutboxSent", "info"],
   event_failed: ["OutboxFailed", "warn"],
   event_parked: ["OutboxParked", "error"],
@@ -63,6 +68,7 @@ export function powertoolsObserver({ logger, metrics }: PowertoolsObserverOption
 
 function measuresOf(seen: Seen): Measure[] {
   if (seen.type === "event_sent") return [["OutboxLag", "Milliseconds", seen.ageMs]];
+  if (seen.type === "open_keys") return [["ResumerOldestAge", "Milliseconds", seen.oldestAgeMs ?? 0]];
   if (seen.type !== "outbox_backlog") return [];
   return [
     ["OutboxOldestAge", "Milliseconds", seen.ageMs],

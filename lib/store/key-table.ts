@@ -13,7 +13,7 @@ import {
 import { convertToAttr } from "@aws-sdk/util-dynamodb";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Item } from "../format/item.ts";
-import { type KeyRecord, RECORD_FORMAT } from "../format/record.ts";
+import { type KeyRecord, openShardOf, RECORD_FORMAT } from "../format/record.ts";
 import type { Changes } from "../format/transitions.ts";
 import type { Layout, SharedTable } from "./layout.ts";
 import { decodeRecord, layoutOf, WITHOUT_UNDEFINED } from "./layout.ts";
@@ -54,9 +54,10 @@ export class KeyTable {
   /** Writes a record where there is none, or only an expired one. */
   create(record: KeyRecord, actions: TransactWriteItem[] = []): Promise<Written> {
     const { name, keyNames, attribute, encode } = this.layout;
+    const indexed = { ...record, openShard: openShardOf(record) };
     const Put: Put = {
       TableName: name,
-      Item: encode(record),
+      Item: encode(indexed),
       ConditionExpression: "attribute_not_exists(#pk) OR (#expiresAt <= :now AND #format <= :format)",
       ExpressionAttributeNames: {
         "#pk": keyNames[0],
@@ -76,11 +77,12 @@ export class KeyTable {
   change(seen: KeyRecord, changes: Changes, actions: TransactWriteItem[] = []): Promise<Written> {
     const { layout } = this;
     const fence = randomUUID();
+    const next = Object.assign({}, seen, changes, { fence });
     const names: Record<string, string> = { "#fence": layout.attribute("fence") };
     const values: Item = { ":seen": { S: seen.fence }, ":fence": { S: fence } };
     let set = "SET #fence = :fence";
     let remove = "";
-    for (const [name, value] of Object.entries(changes)) {
+    for (const [name, value] of Object.entries({ ...changes, openShard: openShardOf(next) })) {
       if (name === "fence") continue;
       names[`#${name}`] = layout.attribute(name);
       if (value === undefined) remove += `${remove ? "," : " REMOVE"} #${name}`;
@@ -98,7 +100,7 @@ export class KeyTable {
       ExpressionAttributeValues: values,
       ReturnValuesOnConditionCheckFailure: "ALL_OLD",
     };
-    return this.#write(Object.assign({}, seen, changes, { fence }), { Update }, actions, "finished work");
+    return this.#write(next, { Update }, actions, "finished work");
   }
 
   /** `undefined` once they are written. With no fence, they are sent only once. */

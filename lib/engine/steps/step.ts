@@ -2,7 +2,7 @@ import { IdempotencyError } from "../../base/errors.ts";
 import type { ObservationType } from "../../base/observe.ts";
 import { usableMs, within } from "../../base/time.ts";
 import { derivedId, fitsRecord, MAX_STEPS_BYTES, type StepRecord } from "../../format/record.ts";
-import { withEvents, withStep } from "../../format/transitions.ts";
+import { type Changes, withEvents, withStep } from "../../format/transitions.ts";
 import type { Recovery, StepOptions } from "../handler-api.ts";
 import type { Failure, Owner } from "../owner.ts";
 import { StagedTransaction } from "../transaction.ts";
@@ -27,14 +27,14 @@ export async function runStep(
   const giveUp = (retryAfterMs: number, cause: unknown): never =>
     interrupt({ kind: "step-unknown", step: name, retryAfterMs, cause }, cause);
 
-  async function save(step: StepRecord, prepare?: typeof options.prepare): Promise<void> {
+  async function save(step: StepRecord, prepare?: typeof options.prepare, more?: Changes): Promise<void> {
     const staged = new StagedTransaction(owner, `step ${name}`);
     await prepare?.(staged.api);
     staged.seal();
     const written = await ownership.write((record) => {
       // Checked in its turn: the write before may have been another step's failed condition, whose result is about to be stored.
       owner.assertOpen();
-      return { ...withStep(record, step), ...withEvents(record, staged.eventIds), ids: [...owner.ids] };
+      return { ...withStep(record, step), ...withEvents(record, staged.eventIds), ids: [...owner.ids], ...more };
     }, staged.actions);
     if (written.kind !== "written") interrupt(staged.explain(written));
   }
@@ -67,6 +67,8 @@ export async function runStep(
     if (!isNotDone || unsettledMs > 0) giveUp(found === "not-done" ? unsettledMs : 0, cause);
   }
 
+  const more = request.source.beforeCall?.(name, ownership.record, request.trace);
+  if (more && "kind" in more) return interrupt(more);
   const intent: StepRecord = {
     name,
     status: "open",
@@ -74,7 +76,7 @@ export async function runStep(
     settleMs,
     runs: (earlier?.runs ?? 0) + 1,
   };
-  await save(intent, earlier ? undefined : options.prepare);
+  await save(intent, earlier ? undefined : options.prepare, more);
   owner.assertOpen();
   owner.report("step_started", { step: name });
   // A process frozen since its intent has no time left, and makes no call: another attempt may have called in its place.

@@ -22,6 +22,8 @@ const REFUSAL_STATUS: Record<RefusalCode, number> = {
   request_in_progress: 409,
   business_conflict: 409,
   response_not_replayable: 410,
+  request_abandoned: 410,
+  request_too_large: 413,
   outcome_unknown: 503,
   idempotency_store_unavailable: 503,
 };

@@ -18,6 +18,7 @@ export function httpSource(event: HttpEvent, method: string, settings: Settings)
     ...caller,
     event,
     marks: { ...caller.marks, "payload query": lost, route: [apiId, stage, method, route, resource] },
+    isHttp: true,
     maxKeyLength: 255,
     payload: () => payloadOf(event, { method, query }),
     key: () => keyFromHeader(headerValues(event, "idempotency-key")),

@@ -1,0 +1,41 @@
+import { deflateRawSync } from "node:zlib";
+import { mustBe, type Untyped } from "../base/checks.ts";
+import type { ResumableOptions, Settings } from "../engine/options.ts";
+import { refuse } from "../engine/outcome.ts";
+import type { Source } from "../engine/source.ts";
+import { MAX_REQUEST_BYTES, storableJson } from "../format/stored-request.ts";
+
+/** Registered, since a resumer and its handlers may come from two copies of the kit. */
+export const LINK: unique symbol = Symbol.for("lambda-idempotency-kit.resume");
+
+/** What a wrapped handler shows a resumer. */
+export interface Link {
+  settings: Settings;
+  /** Calls the user's function. `context` has `idempotency` already. */
+  call(event: Untyped, context: Untyped): unknown;
+  /** The event is one record of a batch. */
+  isBatch?: boolean;
+}
+
+export function linked<Wrapped extends object>(link: Link, wrapped: Wrapped): Wrapped {
+  // The default differs from route to route, or is the name of another function than the resumer's.
+  if (link.settings.resumable && !link.settings.operation) throw mustBe("operation", "given with `resumable`");
+  return Object.assign(wrapped, { [LINK]: link });
+}
+
+/** Makes a resumable request's first intent store its event. */
+export function storing(source: Source, { resumable }: Settings): Source {
+  if (!resumable) return source;
+  const { headers = [], keep = [] } = resumable as ResumableOptions;
+  // Taken now, because the handler may change its event.
+  const json = storableJson(source.event, source.isHttp, [...headers, ...keep]);
+  return {
+    ...source,
+    beforeCall(_step, { steps }, trace) {
+      if (steps) return undefined;
+      const request = deflateRawSync(json);
+      if (request.length <= MAX_REQUEST_BYTES) return { request, trace };
+      return refuse("request_too_large", `This request may compress to ${MAX_REQUEST_BYTES} bytes. Send less.`);
+    },
+  };
+}

@@ -1,0 +1,48 @@
+import { LINK, type Link } from "../adapters/resumable.ts";
+import { invalidOptions, mustBe } from "../base/checks.ts";
+import type { ResumableOptions } from "../engine/options.ts";
+
+/** Refuses, when the module loads, what would otherwise show only once a request needs resuming. */
+export function linksOf(handlers: readonly unknown[]): Link[] {
+  if (!Array.isArray(handlers) || !handlers.length) throw mustBe("handlers", "a list of resumable handlers");
+  const links = [...new Set(handlers)].map((handler) => {
+    const link = (handler as { [LINK]?: Link } | undefined)?.[LINK];
+    if (link?.settings.resumable) return link;
+    throw invalidOptions(
+      `Handler ${handlers.indexOf(handler)} is not resumable. Pass what \`idempotent\`, \`idempotentBatch\` or \`idempotentWebhook\` returned for \`resumable: true\`, not a Middy chain round it.`,
+    );
+  });
+  for (const link of links) {
+    const { operation, reserve } = link.settings;
+    const name = JSON.stringify(operation);
+    if (links.some((other) => other !== link && other.settings.operation === operation)) {
+      throw invalidOptions(
+        `Two handlers share the operation ${name}, so either might get the other's request. Rename one.`,
+      );
+    }
+    if (reserve === "at-commit")
+      throw invalidOptions(`${name} can have no step to resume. Remove \`reserve: "at-commit"\`.`);
+    checkResumable(resumableOf(link));
+  }
+  return links;
+}
+
+export function resumableOf({ settings: { resumable } }: Link): ResumableOptions {
+  return typeof resumable === "object" ? resumable : {};
+}
+
+function checkResumable({ headers = [], keep = [], onAbandoned }: ResumableOptions): void {
+  for (const [option, names] of Object.entries({ headers, keep })) {
+    if (!Array.isArray(names) || names.some((name) => typeof name !== "string")) {
+      throw mustBe(`resumable.${option}`, "a list of names");
+    }
+    const credential = names.find((name) => /^((proxy-)?authorization|cookies?)$/i.test(name));
+    if (credential) {
+      throw invalidOptions(
+        `\`resumable.${option}\` would store ${credential}, a credential. Take the caller from \`once.tenant\`.`,
+      );
+    }
+  }
+  if (onAbandoned !== undefined && typeof onAbandoned !== "function")
+    throw mustBe("resumable.onAbandoned", "a function");
+}

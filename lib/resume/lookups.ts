@@ -1,0 +1,46 @@
+import { IdempotencyError } from "../base/errors.ts";
+import type { Idempotency } from "../engine/handler-api.ts";
+import type { KeyRecord, StepRecord } from "../format/record.ts";
+
+/** Keeps one try from beginning anything: until a step is done, its steps only look their calls up. */
+export class Lookups {
+  /** The steps as they were, if the engine would have made each one's call again, and so none was ever made. */
+  unmade: StepRecord[] | undefined;
+  readonly #refused = new Set<string>();
+  readonly #steps: Promise<unknown>[] = [];
+  /** A result that is too large for the record leaves its step open there. */
+  #hasResult = false;
+
+  /** The engine asks only after a settled "not-done", or for a step that is new. */
+  beforeCall(name: string, { steps = [] }: KeyRecord): undefined {
+    if (this.#hasResult || steps.some(({ status }) => status === "done")) return;
+    this.#refused.add(name);
+    if (steps.length && steps.every((step) => this.#refused.has(step.name))) this.unmade = steps;
+    throw beginsNothing();
+  }
+
+  /** Once a call is refused, the try throws, whatever the handler made of that. */
+  async run(once: Idempotency, handler: () => unknown): Promise<unknown> {
+    const { step } = once;
+    once.step = (name, options) => {
+      const result = step(name, options);
+      this.#steps.push(
+        result.then(
+          () => (this.#hasResult = true),
+          () => {},
+        ),
+      );
+      return result;
+    };
+    const result = (async () => handler())();
+    await result.catch(() => {});
+    if (!this.#refused.size) return result;
+    // A step beside the refused one may yet find its call, and must store that before the attempt ends.
+    for (const started of this.#steps) await started;
+    throw beginsNothing();
+  }
+}
+
+function beginsNothing(): IdempotencyError {
+  return new IdempotencyError("attempt_ended", "No step of this request is done, and a resumer begins nothing.");
+}

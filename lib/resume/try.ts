@@ -1,0 +1,66 @@
+import { withIdempotency } from "../adapters/context.ts";
+import type { Link } from "../adapters/resumable.ts";
+import { errorName } from "../base/errors.ts";
+import { invocationOf, type LambdaContext } from "../base/invocation.ts";
+import type { Observation } from "../base/observe.ts";
+import type { Rerun } from "../engine/ending.ts";
+import type { Outcome } from "../engine/outcome.ts";
+import { runOnce } from "../engine/run.ts";
+import { classify } from "../engine/source.ts";
+import type { KeyRecord } from "../format/record.ts";
+import { abandon } from "./abandon.ts";
+import { arrivalOf, doubtfulStatus } from "./arrival.ts";
+import { resumableOf } from "./handlers.ts";
+import { Lookups } from "./lookups.ts";
+import { StoredRequest } from "./stored-request.ts";
+
+export type Tried =
+  | { kind: "resumed" | "abandoned" }
+  /** A client or another resumer completed the key first. */
+  | { kind: "overtaken" }
+  /** A `hopeless` request would fail in the same way again. */
+  | { kind: "failed" | "hopeless"; reason: string; error?: unknown };
+
+/** One try at a request, through the same engine as its client's retry. */
+export async function tryRequest(link: Link, record: KeyRecord, context: LambdaContext): Promise<Tried> {
+  const stored = new StoredRequest(record.request as Uint8Array);
+  const arrival = arrivalOf(link, record, stored, invocationOf(context));
+  const lookups = new Lookups();
+  let isInvalid = false;
+  /** Before an open step, the engine gives its own answer in place of this one. */
+  let answer: unknown;
+  arrival.settings.observe = (seen: Observation) => {
+    // The engine answers such a request only that its outcome is unknown.
+    isInvalid ||= seen.reason === "invalid_payload";
+    return link.settings.observe(seen);
+  };
+  arrival.source.beforeCall = (name, latest) => {
+    stored.assertNothingMissed();
+    return lookups.beforeCall(name, latest);
+  };
+
+  let outcome: Outcome | Rerun = await runOnce(arrival, async (once) => {
+    if (once.attempt <= record.attempt) throw new RangeError("The key has expired since the resumer read it.");
+    Object.assign(once, { isResumed: true });
+    const result = await lookups.run(once, () => link.call(stored.event, withIdempotency(context, once)));
+    stored.assertNothingMissed();
+    answer = result;
+    return result;
+  });
+  const unmade = outcome.kind === "thrown" && !stored.missed && lookups.unmade;
+  if (unmade) outcome = await abandon(arrival, unmade, resumableOf(link).onAbandoned);
+
+  if (outcome.kind === "replay" || outcome.kind === "rerun") return { kind: "overtaken" };
+  const verdict = outcome.kind === "result" ? classify(arrival.source, outcome.result) : undefined;
+  if (verdict && verdict.kind !== "retryable") return { kind: unmade ? "abandoned" : "resumed" };
+
+  const error = outcome.kind === "result" ? undefined : outcome.kind === "thrown" ? outcome.error : outcome.refusal;
+  const reason = verdict?.label ?? errorName(error);
+  if (/request_abandoned|response_not_replayable/.test(reason)) return { kind: "overtaken" };
+  const hopeless =
+    (stored.missed && `withheld ${stored.missed}`.slice(0, 100)) ||
+    (isInvalid && "invalid_payload") ||
+    (reason === "idempotency_key_reused_with_different_payload" && "payload_changed") ||
+    (arrival.source.isHttp && (doubtfulStatus(answer) ?? doubtfulStatus(error)));
+  return hopeless ? { kind: "hopeless", reason: hopeless, error } : { kind: "failed", reason, error };
+}
