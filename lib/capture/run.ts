@@ -231,8 +231,11 @@ export class CapturedRun implements Captured, GatedRun {
 /** Off HTTP a `statusCode` is some other service's, and a throw brings a retry that would make the writes again. */
 function isUnstoredRefusal(exit: Exit, source: Source): boolean {
   if (!source.classify) return false;
-  if (exit.kind === "thrown")
-    return /^4\d\d$/.test(`${(exit.error as { statusCode?: unknown } | undefined)?.statusCode}`);
+  if (exit.kind === "thrown") {
+    // Hono's and Express's errors have a `status`.
+    const { status, statusCode = status } = Object(exit.error);
+    return /^4\d\d$/.test(`${statusCode}`);
+  }
   const { kind, label } = source.classify(exit.result);
   return kind === "retryable" && /^status 4\d\d$/.test(`${label}`);
 }

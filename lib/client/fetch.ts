@@ -12,8 +12,8 @@ const MOST_BACKOFF_GROWTH = 40;
 const NOT_LET_IN = [401, 403];
 const NOT_FOUND = 404;
 const TOO_MANY_REQUESTS = 429;
-/** The requests of `UnfinishedError`s: even the first try of one is a retry. */
-const sentBefore = new WeakSet<Request>();
+/** Marks the requests of `UnfinishedError`s: even the first try of one is a retry. */
+const SENT_BEFORE = Symbol.for("lambda-idempotency-kit.sent");
 
 /**
  * `fetch` for one operation: one key and the same bytes, sent until the answer is final.
@@ -28,7 +28,7 @@ export async function idempotentFetch(
   const { key, signal } = operation;
   signal.throwIfAborted();
   const lastStartMs = performance.now() + settings.retryForMs;
-  let mayHaveRun = sentBefore.has(input as Request);
+  let mayHaveRun = SENT_BEFORE in Object(input);
   let wasUnproven = false;
 
   for (let retry = 0; ; retry++) {
@@ -36,12 +36,12 @@ export async function idempotentFetch(
     const { response, standing } = tried;
     const unfinished = (why: string, cause = tried.cause): UnfinishedError => {
       const request = operation.newRequest();
-      sentBefore.add(request);
+      Object.defineProperty(request, SENT_BEFORE, {});
       return new UnfinishedError(why, { key, request, response, cause });
     };
 
     // A token can expire between tries. That says nothing of the earlier try, so the caller must keep the key.
-    if ((retry || sentBefore.has(input as Request)) && response && NOT_LET_IN.includes(response.status)) {
+    if ((retry || SENT_BEFORE in Object(input)) && response && NOT_LET_IN.includes(response.status)) {
       throw unfinished(`A retry was answered ${response.status}.`);
     }
     if (response && (standing === "settled" || (standing === "unproven" && !mayHaveRun))) return response;

@@ -5,6 +5,8 @@ interface Details {
   cause?: unknown;
 }
 
+const MARK = Symbol.for("lambda-idempotency-kit.unfinished");
+
 /** The client stopped without a final answer: the operation may or may not have happened. Resume it under its key. */
 export class UnfinishedError extends Error {
   /** After the caller's own abort, the name that `fetch` would have thrown: `AbortError` or `TimeoutError`. */
@@ -21,6 +23,12 @@ export class UnfinishedError extends Error {
     this.request = request;
     this.response = response;
     // Loggers print what is enumerable, and a request shows its Authorization header.
-    Object.defineProperties(this, { request: { enumerable: false }, response: { enumerable: false } });
+    Object.defineProperties(this, { request: { enumerable: false }, response: { enumerable: false }, [MARK]: {} });
+  }
+
+  /** A process can hold two copies of the kit, and an error of one is an error of the other. */
+  static override [Symbol.hasInstance](error: unknown): boolean {
+    // biome-ignore lint/complexity/noThisInStatic: a subclass must not match every such error.
+    return this === UnfinishedError ? MARK in Object(error) : super[Symbol.hasInstance](error);
   }
 }

@@ -8,7 +8,8 @@ import { describeEnding, isFinalAnswer, retryDelayMs } from "./retrying-client.t
 import { type Actor, World } from "./world.ts";
 
 export interface CrashTest<Event, Result> {
-  handler: (event: Event, context: Context) => Result | Promise<Result>;
+  /** A Middy chain declares `idempotency` on the context that it takes, although the middleware adds it. */
+  handler: (event: Event, context: Context & { idempotency: never }) => Result | Promise<Result>;
   /** Makes one run's event, and whatever data it needs, from a new idempotency key. It meets no faults. */
   event: (key: string) => Event | Promise<Event>;
   /** Throws if the run left the wrong effects behind. */
@@ -212,7 +213,7 @@ class Trial<Event, Result> {
     const { handler, isFinal = isFinalAnswer } = this.#test;
     const attempt = ++this.#attempts;
     // Middleware changes its event in place.
-    const ending = await this.#world.invoke((context) => handler(structuredClone(event), context), {
+    const ending = await this.#world.invoke((context) => handler(structuredClone(event), context as never), {
       timeoutMs: this.#timeoutMs,
       route: (call, actor) => this.#route(attempt, call, actor),
     }).ended;
