@@ -4,7 +4,7 @@ export const TYPES = ["S", "N", "B", "BOOL", "NULL", "SS", "NS", "BS", "L", "M"]
 
 /** These can stand in an expression as they are. The others need a #name. */
 export const PLAIN_NAMES = ["a", "b", "c", "qty", "price_2", "B", "M", "toString", "valueOf"];
-const AWKWARD_NAMES = ["status", "size", "a.b", "a[0]", "0", "#g1", "two words", "é😀", "constructor", "__proto__"];
+const AWKWARD_NAMES = ["status", "size", "a.b", "a[0]", "0", "#g1", "two words", "é😀", "constructor"];
 
 const STRINGS = ["", "a", "ab", "abc", "b", "A", "10", "9", "é", "\uffff", "😀", "a\u0000", ":v0 OR #n0"];
 const NUMBERS = ["0", "1", "2", "3", "-1", "10", "0.1", "0.2", "2.5", "-0.5", "9007199254740993"];
@@ -25,6 +25,8 @@ export class Values {
   }
 
   name() {
+    // Rare, because the SDK drops this one from an item that it reads, and capture must then step aside.
+    if (this.#random.chance(0.003)) return "__proto__";
     return this.#random.pick(this.#random.chance(0.7) ? PLAIN_NAMES : AWKWARD_NAMES);
   }
 
@@ -76,13 +78,14 @@ export function toWire(data) {
 }
 
 /**
- * Hides what no reply promises: the order of a set, and a number's spelling. DynamoDB trims every
- * number, while DynamoDB Local leaves `1.50` as it is inside a list, or in the reply to an update. It also reports
- * capacity unasked when a delete finds no item.
+ * Hides the order of a set, which nothing promises, and three habits of DynamoDB Local. It leaves `1.50` untrimmed
+ * inside a list or in the reply to an update. It reports capacity unasked when a delete finds no item. And it ends the
+ * reason for a failed ConditionCheck, unlike the others, with a full stop.
  */
 export function comparable(data) {
   return JSON.parse(JSON.stringify(toWire(data) ?? null), (name, part) => {
     if (name === "ConsumedCapacity") return undefined;
+    if (part === "The conditional request failed.") return part.slice(0, -1);
     if (name === "N" && typeof part === "string") return decimal(part);
     if (/^[SNB]S$/.test(name) && Array.isArray(part)) return (name === "NS" ? part.map(decimal) : part).sort();
     return part;
