@@ -23,7 +23,7 @@ export interface ForwardedSend {
 }
 
 /** The message's other members, under the SDK's names. Bytes are in base64, and `Time` is in ISO 8601. */
-export interface SendParameters {
+interface SendParameters {
   MessageAttributes?: StoredAttributes;
   MessageSystemAttributes?: StoredAttributes;
   Time?: string;
