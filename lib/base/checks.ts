@@ -26,11 +26,12 @@ export function tableName(given: string | undefined, option: string, variable: s
 
 /** A warning about the members of `given` that nothing reads, each with the nearest of the `known` names. */
 export function unknownOptions(given: object | undefined, known: string[]): string | undefined {
-  const notes = Object.entries(given ?? {}).flatMap(([name, value]) => {
-    if (value === undefined || known.includes(name)) return [];
+  const notes: string[] = [];
+  for (const name in given) {
+    if (known.includes(name) || given[name as keyof object] === undefined) continue;
     const [nearest] = known.toSorted((one, other) => likeness(other, name) - likeness(one, name));
-    return `\`${name}\` is ignored. The nearest option is \`${nearest}\`.`;
-  });
+    notes.push(`\`${name}\` is ignored. The nearest option is \`${nearest}\`.`);
+  }
   return notes.join(" ") || undefined;
 }
 

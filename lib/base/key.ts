@@ -19,7 +19,10 @@ export function invalidKey(reason: string): IdempotencyError {
 export function checkKey(found: unknown, maxLength: number): string | undefined {
   const key = Number.isSafeInteger(found) ? `${found}` : (found ?? "");
   if (typeof key === "string" && !key.trim()) return undefined;
-  if (typeof key !== "string" || !new RegExp(`^[^\\p{Cc}\\p{Cs}]{1,${maxLength}}$`, "u").test(key)) {
+  // A character may take two code units.
+  const isTooLong = (text: string): boolean =>
+    text.length > maxLength && [...text.slice(0, 2 * maxLength + 1)].length > maxLength;
+  if (typeof key !== "string" || /[\p{Cc}\p{Cs}]/u.test(key) || isTooLong(key)) {
     throw invalidKey(
       `An idempotency key is text of at most ${maxLength} characters, none of them a control character.`,
     );

@@ -1,33 +1,38 @@
+import type { Untyped } from "../base/checks.ts";
 import { invalidOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Observation, ObservationType } from "../base/observe.ts";
 import type { Span } from "../base/trace.ts";
 import { derivedId } from "../format/record.ts";
 import { requestStorage } from "./current.ts";
-import type { Idempotency, StepOptions } from "./handler-api.ts";
+import type { Idempotency, StepOptions, Transaction } from "./handler-api.ts";
 import type { KeyedRequest } from "./identify.ts";
 import type { Exit } from "./outcome.ts";
 import { thrown } from "./outcome.ts";
 import type { Owner } from "./owner.ts";
 import type { Ownership } from "./ownership.ts";
-import { isDisabled } from "./scope.ts";
 import { StepRunner } from "./steps/runner.ts";
 import { StagedTransaction } from "./transaction.ts";
 
 const MOST_IDS_KEPT = 100;
 
-const attempts = new WeakMap<object, Attempt>();
+/** Leads from a `context.idempotency` back to its attempt, through a function, so that logging the one shows nothing of the other. */
+const ATTEMPT = Symbol.for("lambda-idempotency-kit.attempt");
+
+function attemptOf(context: Untyped): Attempt | undefined {
+  const attempt = context?.[ATTEMPT]?.();
+  return attempt?.hasEnded ? undefined : attempt;
+}
 
 /** The attempt whose handler is calling, while it lasts. */
 export function enclosingAttempt(): Attempt | undefined {
-  const attempt = attempts.get(requestStorage().getStore() as object);
-  return attempt?.hasEnded ? undefined : attempt;
+  return attemptOf(requestStorage().getStore());
 }
 
 /** A second layer of the kit round the same key would take the first for a duplicate, and the handler would never run. */
 export function refuseSecondLayer({ invocation, settings, pk }: KeyedRequest): void {
-  const outer = attempts.get(invocation.enclosing as object);
-  if (outer && !outer.hasEnded && outer.request.pk === pk && outer.request.settings !== settings) {
+  const outer = attemptOf(invocation.enclosing);
+  if (outer?.request.pk === pk && outer.request.settings !== settings) {
     throw invalidOptions("Two layers of the kit protect this request. Remove the outer one.");
   }
 }
@@ -56,8 +61,8 @@ export class Attempt implements Owner {
     this.span = span;
     this.runs = runs;
     this.staged = new StagedTransaction(this, "commit");
-    this.context = {
-      ...this.staged.api,
+    const own: Omit<Idempotency, keyof Transaction> & { [ATTEMPT]: unknown } = {
+      [ATTEMPT]: () => this,
       key: record.key,
       tenant: record.tenant,
       input: request.input,
@@ -74,7 +79,7 @@ export class Attempt implements Owner {
         return result as Promise<Result>;
       },
     };
-    attempts.set(this.context, this);
+    this.context = Object.assign(own, this.staged.api);
   }
 
   /** Never rejects. */
@@ -83,7 +88,7 @@ export class Attempt implements Owner {
     const call = (): unknown => requestStorage().run(this.context, handler, this.context);
     const work = async (): Promise<Exit> => ({
       kind: "result",
-      result: await (capture && !isDisabled() ? capture.run(this, call) : call()),
+      result: await (capture && !this.request.isDisabled ? capture.run(this, call) : call()),
     });
     return this.span.run(work).catch(thrown);
   }

@@ -8,7 +8,6 @@ import { warnOfRedrive } from "./identify.ts";
 import { type Outcome, retryLater } from "./outcome.ts";
 import type { Ownership } from "./ownership.ts";
 import { noKey, reservedKey, unreservedKey } from "./ownership.ts";
-import { isDisabled } from "./scope.ts";
 
 /** Each lost race shows a newer record; a request that loses this many is told to come back. */
 const MOST_CLAIMS = 4;
@@ -18,7 +17,7 @@ const ANSWER_MS = 500;
 /** Gives the key to this request, or else the request's outcome. */
 export async function claim(request: KeyedRequest): Promise<Ownership | Outcome> {
   const { settings, former } = request;
-  if (isDisabled()) return request.invalid ?? noKey(request, newRecord(request));
+  if (request.isDisabled) return request.invalid ?? noKey(request, newRecord(request));
   if (former && former.pk !== request.pk) {
     const found = await former.table.read(former.pk);
     if (found.kind === "unavailable") return storeUnavailable(found, request);

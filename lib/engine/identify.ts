@@ -11,7 +11,7 @@ import { KeyTable } from "../store/key-table.ts";
 import { hashMarks } from "./marks.ts";
 import type { Settings } from "./options.ts";
 import { type Refused, refuse } from "./outcome.ts";
-import { isDisabled, scopeFor } from "./scope.ts";
+import { scopeFor } from "./scope.ts";
 import type { Source } from "./source.ts";
 
 const MOST_ISSUES = 20;
@@ -34,6 +34,8 @@ export interface KeyedRequest extends Arrival, Pick<KeyRecord, "pk" | "requestHa
   scope: Scope;
   /** Nobody can ask for its response again. */
   isKeyless: boolean;
+  /** By `IDEMPOTENCY_DISABLED`, for unit tests: no key is needed, and no record is kept. */
+  isDisabled: boolean;
   /** Empty when the payload is `invalid`, so that only an identical earlier request matches. */
   fingerprint: string;
   input: unknown;
@@ -80,7 +82,12 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
   const { settings, source, invocation } = arrival;
   const { schema, fingerprint: choose } = settings;
   const payload = source.payload();
-  const { scope, isKeyless, marks, doubts } = scopeFor(settings, source, operationOf(arrival), payload.input);
+  const { scope, isKeyless, isDisabled, marks, doubts } = scopeFor(
+    settings,
+    source,
+    operationOf(arrival),
+    payload.input,
+  );
   if (!settings.operation && !source.operation) marks.operation = arrival.handlerName;
   if (payload.isLossy) marks.payload = payload.requestHash;
 
@@ -95,10 +102,14 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
       (isChosen && payload.fingerprintOf(chosen === undefined ? input : chosen)) || payload.wholeFingerprint();
   }
 
+  const { tenant, operation, resource, key } = scope;
   const report: KeyedRequest["report"] = (type, details) =>
     notify(settings.observe, {
       type,
-      ...scope,
+      tenant,
+      operation,
+      resource,
+      key,
       fingerprint,
       requestId: invocation.requestId,
       traceId: trace?.traceparent.slice(3, 35),
@@ -112,14 +123,14 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
   };
   for (const doubt of [settings.ignored, ...doubts]) warn(doubt);
   return {
-    ...arrival,
-    table: new KeyTable(dynamoDb(settings.client), isDisabled() ? "none" : settings.table, {
+    table: new KeyTable(dynamoDb(settings.client), isDisabled ? "none" : settings.table, {
       remainingMs: invocation.remainingMs,
       // A missing table or permission is thrown, but an alarm must see it too.
       onRejected: (reason, error) => report("store_error", { reason, error }),
     }),
     scope,
     isKeyless,
+    isDisabled,
     pk: partitionKey(scope),
     marks: hashMarks(marks),
     requestHash: payload.requestHash,
@@ -129,6 +140,7 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
     trace,
     report,
     warn,
+    ...arrival,
   };
 }
 

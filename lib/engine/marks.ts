@@ -5,8 +5,13 @@ import type { Marks } from "./source.ts";
 
 /** Hashed, since a claim may be personal. */
 export function hashMarks(marks: Marks): KeyRecord["marks"] {
-  const known = Object.entries(marks).filter(([, value]) => value !== undefined);
-  return known.length ? Object.fromEntries(known.map(([name, value]) => [name, markOf(value)])) : undefined;
+  let hashed: KeyRecord["marks"];
+  for (const name in marks) {
+    if (marks[name] === undefined) continue;
+    hashed ??= {};
+    hashed[name] = markOf(marks[name]);
+  }
+  return hashed;
 }
 
 function markOf(value: unknown): string {

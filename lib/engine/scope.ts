@@ -13,24 +13,22 @@ const NOT_A_NAME = /\bundefined\b|\[object /;
 interface Scoped {
   scope: Scope;
   isKeyless: boolean;
+  isDisabled: boolean;
   marks: Marks;
   /** Warnings. */
   doubts: (string | false | undefined)[];
 }
 
-/** For unit tests: no key is needed, and no record is kept. */
-export function isDisabled(): boolean {
-  return process.env.IDEMPOTENCY_DISABLED === "true";
-}
-
 /** Each part of the scope comes from its option, or else from the source. */
 export function scopeFor(settings: Settings, source: Source, operation: string, input: unknown): Scoped {
   const { event } = source;
+  const isDisabled = process.env.IDEMPOTENCY_DISABLED === "true";
   const marks: Marks = {};
   const doubts: Scoped["doubts"] = [];
   // An option that is set has decided what counts.
-  for (const [name, value] of Object.entries(source.marks ?? {})) {
-    if (!settings[name.split(" ")[0] as keyof Settings]) marks[name] = value;
+  for (const name in source.marks) {
+    const value = source.marks[name];
+    if (value !== undefined && !settings[name.split(" ")[0] as keyof Settings]) marks[name] = value;
   }
 
   /** An option that misses its mark gives every request the same text. What it should have found is then noted. */
@@ -45,8 +43,8 @@ export function scopeFor(settings: Settings, source: Source, operation: string, 
   }
 
   const key = checkKey(settings.key ? ask("key", undefined) : source.key(input), source.maxKeyLength ?? 4096);
-  const isKeyless = !key || isDisabled();
-  if (!key && (settings.required ?? true) && !isDisabled()) {
+  const isKeyless = !key || isDisabled;
+  if (!key && (settings.required ?? true) && !isDisabled) {
     const hint = settings.key ? "The `key` option found none." : source.keyHint;
     throw new IdempotencyError("missing_idempotency_key", `The request has no idempotency key. ${hint}`);
   }
@@ -70,6 +68,7 @@ export function scopeFor(settings: Settings, source: Source, operation: string, 
   return {
     scope: { tenant: `${tenant}`, operation, resource, key: key ?? KEYLESS + randomUUID() },
     isKeyless,
+    isDisabled,
     marks,
     doubts,
   };

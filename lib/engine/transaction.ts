@@ -11,7 +11,6 @@ import { translationOf } from "../store/client.ts";
 import type { NotWritten } from "../store/key-table.ts";
 import type { Transaction, WriteOptions } from "./handler-api.ts";
 import type { ConditionResult, Failure, Owner } from "./owner.ts";
-import { isDisabled } from "./scope.ts";
 
 // DynamoDB allows 100 actions and 4 MiB. The key's record takes one action and, response aside, under 140 KB.
 const MAX_ACTIONS = 99;
@@ -19,7 +18,9 @@ const MAX_BYTES = 4 * 1024 * 1024 - 140_000;
 const MAX_ITEM_BYTES = 400 * 1024;
 
 const WRITE_MEMBERS =
-  "TableName ConditionExpression ExpressionAttributeNames ExpressionAttributeValues ReturnValuesOnConditionCheckFailure";
+  "TableName ConditionExpression ExpressionAttributeNames ExpressionAttributeValues ReturnValuesOnConditionCheckFailure".split(
+    " ",
+  );
 
 const ALWAYS: marshallOptions = { removeUndefinedValues: true, convertTopLevelContainer: false };
 
@@ -97,7 +98,7 @@ export class StagedTransaction {
     const { version, subject = scope.resource || ids.values().next().value } = options;
     request.warn(unknownOptions(options, ["subject", "version"]));
     // A unit test has no outbox.
-    if (isDisabled() && !(settings.outboxTable || process.env.OUTBOX_TABLE)) return;
+    if (request.isDisabled && !(settings.outboxTable || process.env.OUTBOX_TABLE)) return;
     const position = this.eventIds.length;
     const id = derivedId(ownership.record, "event", `${this.#name} ${position}`);
     this.#add("Put", {
@@ -117,13 +118,13 @@ export class StagedTransaction {
     const part = action === "Put" ? "Item" : "Key";
     if (!write.TableName || !write[part]) throw invalidWrite(`A ${action} needs a TableName and its ${part}.`);
     const { settings, warn } = this.#owner.request;
-    const known = [part, ...WRITE_MEMBERS.split(" "), ...(action === "Update" ? ["UpdateExpression"] : [])];
+    const known = WRITE_MEMBERS.concat(part, action === "Update" ? "UpdateExpression" : []);
     const ignored = unknownOptions(input, known);
     if (/`(expected|condition\w*)` is/i.test(`${ignored}`))
       throw invalidWrite(`A condition must be a \`ConditionExpression\`: ${ignored}`);
     warn(ignored ?? unknownOptions(options, ["onConditionFailed"]));
     if (typeof options?.onConditionFailed === "function") write.ReturnValuesOnConditionCheckFailure = "ALL_OLD";
-    const rules = { ...translationOf(settings.client)?.marshallOptions, ...ALWAYS };
+    const rules = Object.assign({}, translationOf(settings.client)?.marshallOptions, ALWAYS);
     try {
       for (const name of [part, "ExpressionAttributeValues"] as const) {
         write[name] &&= marshall(write[name], rules) as Item;

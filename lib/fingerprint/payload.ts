@@ -53,7 +53,8 @@ export function jsonPayload(text: string, envelope: Envelope = {}): Payload {
   }
 
   return {
-    ...bytesPayload(text, input, envelope),
+    input,
+    requestHash: bytesPayload(text, input, envelope).requestHash,
     wholeFingerprint: () => fingerprint(envelope, input, marks && spell(marks)),
     fingerprintOf: (chosen) => chosenFingerprint(envelope, chosen, marks && spellKept(chosen, marks)),
   };

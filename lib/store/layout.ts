@@ -19,7 +19,7 @@ export interface SharedTable {
 }
 
 /** Starts both keys of the kit's items in a shared table. */
-export const SHARED_PREFIX = "idempotency#";
+const SHARED_PREFIX = "idempotency#";
 
 export const WITHOUT_UNDEFINED = { removeUndefinedValues: true };
 
@@ -45,7 +45,10 @@ export function layoutOf(given: string | SharedTable | undefined): Layout {
   // The application's indexes may be keyed on a `status` or `tenant` of its own, so ours get names that no index has.
   const attribute = (member: string): string =>
     (member === "expiresAt" ? ttlAttribute : prefix && `idempotency.${member}`) || member;
-  const key = (pk: string): Item => Object.fromEntries(keyNames.map((name) => [name, { S: prefix + pk }]));
+  const key = (pk: string): Item => {
+    const value = { S: prefix + pk };
+    return { [partitionKey]: value, [sortKey || partitionKey]: value };
+  };
   const renamed = (members: object, nameOf: (name: string) => string): object =>
     Object.fromEntries(Object.entries(members).map(([name, value]) => [nameOf(name), value]));
   const isPlain = !prefix && ttlAttribute === "expiresAt";
@@ -55,10 +58,8 @@ export function layoutOf(given: string | SharedTable | undefined): Layout {
     prefix,
     attribute,
     key,
-    encode: (members) => ({
-      ...marshall(isPlain ? members : renamed(members, attribute), WITHOUT_UNDEFINED),
-      ...key(members.pk),
-    }),
+    encode: (members) =>
+      Object.assign(marshall(isPlain ? members : renamed(members, attribute), WITHOUT_UNDEFINED), key(members.pk)),
     decode(item) {
       const members = unmarshall(item);
       if (prefix) for (const name of keyNames) delete members[name as string];

@@ -8,7 +8,8 @@ const OUT_OF_TIME_MS = 10;
 /** `third` is a handler's third argument. There Middy has a signal, which it aborts on an early timeout, whatever it then returns. */
 export function invocationUnderMiddy(context: LambdaContext | undefined, third?: Untyped): Invocation {
   const invocation = invocationOf(context);
-  return { ...invocation, hasTimedOut: () => third?.signal?.aborted || invocation.remainingMs() <= OUT_OF_TIME_MS };
+  invocation.hasTimedOut = () => third?.signal?.aborted || invocation.remainingMs() <= OUT_OF_TIME_MS;
+  return invocation;
 }
 
 /** Middy's timeout reaches the kit as an error, while the handler that it gave up on still runs. */

@@ -7,8 +7,12 @@ import type { HttpEvent } from "./event.ts";
  * Kind and issuer keep one provider's `alice` apart from another's. `undefined` when the event names nobody.
  */
 export function callerIdentity(event: object): string | undefined {
-  // CloudFront's session is named after the edge that a request came through.
-  return storedIdentity(event)?.replace(/(\/OriginAccessControlRole)\/.*/, "$1");
+  return withoutEdge(storedIdentity(event));
+}
+
+/** CloudFront's session is named after the edge that a request came through. */
+function withoutEdge(identity: string | undefined): string | undefined {
+  return identity?.replace(/(\/OriginAccessControlRole)\/.*/, "$1");
 }
 
 /** The default tenant of format 1, as it was first written. */
@@ -41,17 +45,19 @@ const NAMES_AN_ORGANISATION = /(tenant|org\w*)(_?id)?$/i;
 
 /** The default tenant, with what the authorizer says beside it about who is calling. */
 export function callerOf(event: Untyped): Pick<Source, "tenant" | "marks" | "tenantDoubt" | "former"> {
-  const [tenant, stored] = [callerIdentity(event), storedIdentity(event)];
+  const stored = storedIdentity(event);
+  const tenant = withoutEdge(stored);
   const { authorizer } = event.requestContext ?? {};
   const resolved = event.identity?.resolverContext;
-  const said = {
-    ...authorizer,
-    ...authorizer?.lambda,
-    ...authorizer?.claims,
-    ...authorizer?.jwt?.claims,
-    ...event.identity?.claims,
-    ...resolved,
-  };
+  const said = Object.assign(
+    {},
+    authorizer,
+    authorizer?.lambda,
+    authorizer?.claims,
+    authorizer?.jwt?.claims,
+    event.identity?.claims,
+    resolved,
+  );
   // A token's subject is sure. Where nobody is named, whatever the authorizer said is all that there is.
   const counts = tenant?.startsWith("jwt") ? NAMES_AN_ORGANISATION : tenant || !resolved ? NAMES_A_CALLER : /./;
   const marks: Marks = {};

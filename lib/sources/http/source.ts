@@ -12,12 +12,16 @@ import { classifyResponse, refusalResponse, replayResponse } from "./response.ts
 export function httpSource(event: HttpEvent, method: string, settings: Settings): Source {
   const { route, resource } = routeOf(event);
   const { query, lost } = queryOf(event);
-  const caller = callerOf(event);
+  const { tenant, tenantDoubt, former, marks = {} } = callerOf(event);
   const { apiId, stage } = event.requestContext ?? {};
+  marks["payload query"] = lost;
+  marks.route = [apiId, stage, method, route, resource];
   return {
-    ...caller,
     event,
-    marks: { ...caller.marks, "payload query": lost, route: [apiId, stage, method, route, resource] },
+    tenant,
+    tenantDoubt,
+    former,
+    marks,
     isHttp: true,
     maxKeyLength: 255,
     payload: () => payloadOf(event, { method, query }),
