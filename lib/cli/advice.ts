@@ -14,7 +14,7 @@ export const ADVICE_ATTRIBUTES = ["generation", "attempt", "history", "steps", "
 const RESEND =
   "Resume it: have its sender send the same request under the same key. The handler goes on from its steps, and repeats no call.";
 const ASIDE =
-  "It stepped aside from capture, so some of its writes have committed. Running it again would repeat them.";
+  "It stepped aside from capture, so what it wrote or called has taken effect. Running it again would repeat that.";
 const IN_ORDER =
   "in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.";
 const MAY_CALL =

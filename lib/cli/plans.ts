@@ -28,12 +28,9 @@ export function releasing(record: KeyRecord): Plan {
   if (record.status === "failed") refuse("This key is released already: the next retry runs the handler.");
   const steps = record.steps ? " Its finished steps keep their results, and open ones are looked up first." : "";
   const repair = isUnderRepair(record) ? " It makes its writes too: any that were made by hand will be doubled." : "";
-  const aside = hasSteppedAside(record)
-    ? " Warning: it stepped aside, so its captured writes have committed, and will be made twice."
-    : "";
   return {
     note: "released",
-    effect: `Release the key. The next retry runs the handler again, and repeats whatever it did not stage.${steps}${repair}${aside}`,
+    effect: `Release the key. The next retry runs the handler again, and repeats whatever it did not stage.${steps}${repair}${asideWarning(record)}`,
     // A held key has no expiry. One with a step must not get one, or its call could be made again.
     changes: {
       status: "failed",
@@ -150,7 +147,13 @@ function settling(record: KeyRecord, step: StepRecord, found: Partial<StepRecord
   const steps = stepsWith(record, step, found);
   return isUnderRepair(record)
     ? { effect: "and keep the key held until --complete or --release.", changes: { steps } }
-    : { effect: "and release the key.", changes: { status: "failed", steps } };
+    : { effect: `and release the key.${asideWarning(record)}`, changes: { status: "failed", steps } };
+}
+
+function asideWarning(record: KeyRecord): string {
+  return hasSteppedAside(record)
+    ? " Warning: it stepped aside, so a retry makes its captured writes a second time."
+    : "";
 }
 
 function stepsWith({ steps = [] }: KeyRecord, step: StepRecord, changes: Partial<StepRecord>): StepRecord[] {
