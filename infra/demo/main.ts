@@ -5,7 +5,8 @@ import { startGateway } from "lambda-idempotency-kit/local";
 import { environment } from "../../functions/shared/environment.ts";
 import { startShop } from "../local/shop.ts";
 import { type Customer, newCustomer } from "./customer.ts";
-import { type Count, type Row, report } from "./report.ts";
+import { crashOneHandler } from "./one-line.ts";
+import { type Count, oneLineReport, type Row, report } from "./report.ts";
 import { SITUATIONS } from "./situations.ts";
 
 console.log("Starting DynamoDB Local, the payment sandbox and the shop...");
@@ -51,7 +52,11 @@ try {
   }
   const { text, exitCode } = report(rows);
   console.log(`\n${text}`);
-  process.exitCode = exitCode;
+
+  console.log("\nNow a handler that saves an order under a random id, unchanged, and failed at each of its calls...");
+  const oneLine = oneLineReport(await crashOneHandler(shop.dynamoDb));
+  console.log(`\n${oneLine.text}`);
+  process.exitCode = exitCode || oneLine.exitCode;
 } finally {
   await unprotected.stop();
   await shop.stop();

@@ -1,3 +1,4 @@
+import type { Doubles } from "./one-line.ts";
 import type { Side } from "./situations.ts";
 
 export interface Count {
@@ -10,8 +11,6 @@ export type Row = { name: string } & Record<Side, Count>;
 const isOnce = ({ orders, charges }: Count): boolean => orders === 1 && charges === 1;
 
 export function report(rows: Row[]): { text: string; exitCode: number } {
-  const line = (first: string, ...cells: string[]): string =>
-    `${first.padEnd(26)}${cells.map((cell) => cell.padEnd(26)).join("")}`.trimEnd();
   const failed = rows.filter(({ shop }) => !isOnce(shop)).map(({ name }) => name);
   const lines = [
     line("", "Unprotected", "With the kit"),
@@ -21,6 +20,19 @@ export function report(rows: Row[]): { text: string; exitCode: number } {
     failed.length ? `The shop FAILED: ${failed.join(", ")}.` : "The shop made one order and one charge every time.",
   ];
   return { text: lines.join("\n"), exitCode: failed.length ? 1 : 0 };
+}
+
+export function oneLineReport(sides: Record<"wrapped" | "captured", Doubles>): { text: string; exitCode: number } {
+  const cells = [sides.wrapped, sides.captured].map(({ wrong, faults }) => `${wrong} of ${faults}${wrong ? " (!)" : ""}`);
+  const lines = [
+    line("", "idempotent(handler)", "with capture: awsSdk()"),
+    line("Faults that double it", ...cells),
+  ];
+  return { text: lines.join("\n"), exitCode: sides.captured.wrong ? 1 : 0 };
+}
+
+function line(...cells: string[]): string {
+  return cells.map((text) => text.padEnd(26)).join("").trimEnd();
 }
 
 function cell(count: Count): string {

@@ -1,5 +1,5 @@
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
-import { IdempotencyError } from "../base/errors.ts";
+import { invalidOptions } from "../base/checks.ts";
 import type { Capture } from "../engine/options.ts";
 import { gateFetch } from "./gate/fetch.ts";
 import { gateSockets } from "./gate/sockets.ts";
@@ -32,7 +32,7 @@ import { interceptSdk } from "./sdk.ts";
 export function awsSdk(...clients: { send: unknown; middlewareStack: unknown }[]): Capture {
   for (const client of clients) {
     if (!client?.middlewareStack || !interceptSdk(Object.getPrototypeOf(client))) {
-      throw new IdempotencyError("invalid_options", "`awsSdk` takes clients of AWS SDK v3, such as a DynamoDBClient.");
+      throw invalidOptions("`awsSdk` takes clients of AWS SDK v3, such as a DynamoDBClient.");
     }
   }
   interceptSdk(DynamoDBClient.prototype);

@@ -1,5 +1,6 @@
 // What capture does round one run of the handler.
 import { setTimeout as sleep } from "node:timers/promises";
+import { invalidOptions } from "../base/checks.ts";
 import type { Attempt } from "../engine/attempt.ts";
 import type { StepOptions } from "../engine/handler-api.ts";
 import type { Ownership } from "../engine/ownership.ts";
@@ -21,6 +22,12 @@ export function runOf(attempt: Attempt): CapturedRun | undefined {
 
 export async function runCaptured(attempt: Attempt, handler: () => unknown): Promise<unknown> {
   const { ownership, request } = attempt;
+  if (request.invocation.durable) {
+    throw invalidOptions(
+      "A durable function cannot `capture`: a wait would discard the writes of steps that never run again. " +
+        "Drop `capture`, and stage writes outside `context.step`.",
+    );
+  }
   await currentRun()?.admit({ name: "A handler under capture of its own", isRead: false });
   if (attempt.runs > 1) eventRestorers.get(ownership)?.();
   else if (!request.runsOnce) eventRestorers.set(ownership, snapshot(request.source.event, request.input));

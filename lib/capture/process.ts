@@ -17,10 +17,12 @@ export interface GatedRun {
 /** The diagnostics channel on which a run says that it has begun, and, with a `reason`, that it has stepped aside. */
 export const RUNS_CHANNEL = "lambda-idempotency-kit:capture";
 
+/** Whose code is running. Code outside every request has no context. */
+export type Context = GatedRun | "uncaptured" | undefined;
+
 /** A process can hold two copies of the kit, and they must agree on whose code is running. */
 interface Shared {
-  /** Code outside every request has no context. */
-  context: AsyncLocalStorage<GatedRun | "uncaptured" | undefined>;
+  context: AsyncLocalStorage<Context>;
   /** The runs that still hold writes back, or may yet. */
   runs: Set<GatedRun>;
   patched: WeakSet<object>;

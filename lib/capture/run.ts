@@ -106,7 +106,9 @@ export class CapturedRun implements Captured, GatedRun {
   /** Commits what is pending, and marks the record. Never rejects. */
   async stepAside(reason: string): Promise<void> {
     if (!this.isCapturing) return this.#decided;
-    const holds = this.attempt.request.settings.afterCrash !== "rerun";
+    const { settings, isKeyless } = this.attempt.request;
+    // No retry can find the record of a request without a key, so a hold would only page someone.
+    const holds = settings.afterCrash !== "rerun" && !isKeyless;
     const failure = await this.#flush((record) => steppedAside(record, holds));
     if (failure) return this.#abandon(failure);
     this.#asKit(() => this.attempt.report("unprotected", { reason }));

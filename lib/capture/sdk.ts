@@ -6,11 +6,11 @@ import { type Answer, answerGet, answerWrite } from "./dynamodb/answer.ts";
 import { isWrite, shortName } from "./dynamodb/requests.ts";
 import { answerSend } from "./forwarding.ts";
 import { type SdkCall, type SdkClient, sharesEndpoint, sharesIdentity } from "./identity.ts";
-import { currentRun, patchOnce, uncaptured } from "./process.ts";
+import { currentRun, patchOnce, shared, uncaptured } from "./process.ts";
 import type { CapturedRun } from "./run.ts";
 
-/** What a credential provider asks for when it refreshes in the middle of a call. */
-const FETCHES_CREDENTIALS = /^(AssumeRole\w*|GetRoleCredentials|GetCredentialsForIdentity|GetId|CreateToken)$/;
+/** A handler may call a credential provider itself. */
+const FETCHES_CREDENTIALS = /^(AssumeRole\w*|GetRoleCredentials|GetCredentialsForIdentity)$/;
 
 /** Reaches every client of the SDK copy that `prototype` belongs to. Gives `false` if it is no client's. */
 export function interceptSdk(prototype: object | null): boolean {
@@ -29,8 +29,7 @@ export function interceptSdk(prototype: object | null): boolean {
       // With options, even empty ones, a client does not use the middleware chain that it has cached.
       const given = (typeof options === "object" && options) || {};
       const sent = run.track(async (passed) => {
-        // Once fetched they are cached, so the provider's own calls are not taken for the handler's.
-        await uncaptured(async () => this.config.credentials?.()).catch(() => {});
+        hideCredentialProvider(this);
         return real.call(intercepted(this, run, given.abortSignal, passed), command, given);
       });
       const callback = args.slice(1).find((arg) => typeof arg === "function");
@@ -39,6 +38,15 @@ export function interceptSdk(prototype: object | null): boolean {
     };
   });
   return true;
+}
+
+/** A provider refreshes in the middle of a call, and its own calls are not the handler's. */
+function hideCredentialProvider({ config }: SdkClient): void {
+  const provider = config.credentials;
+  if (typeof provider !== "function" || shared().patched.has(provider)) return;
+  config.credentials = Object.assign((...args: unknown[]) => uncaptured(() => provider(...args)), provider);
+  // The SDK's setter may have wrapped it once more.
+  shared().patched.add(config.credentials);
 }
 
 /** A stand-in for one call, so that neither the client nor the command is changed. */

@@ -92,7 +92,9 @@ describe.each([
 test("uncaptured calls, a credential provider's and logs pass while a write is pending", async () => {
   const id = newId();
   const provider = await startProvider(() => stored(id));
-  const credentials = () => CHARGES.axios(provider).then(() => local.clientConfig.credentials);
+  // About to expire, so that the SDK asks again for each call.
+  const fresh = () => ({ ...local.clientConfig.credentials, expiration: new Date(Date.now() + 60_000) });
+  const credentials = () => CHARGES.axios(provider).then(fresh);
   const client = new DynamoDBClient({ ...local.clientConfig, credentials });
   const { run, reasons } = captured(async () => {
     await put({ id });
@@ -102,28 +104,38 @@ test("uncaptured calls, a credential provider's and logs pass while a write is p
     return ok();
   });
   await run();
-  expect(provider.requests.map(({ saw }) => saw)).toEqual([undefined, undefined, undefined]);
+  expect(provider.requests.length).toBeGreaterThan(2);
+  expect(provider.requests.filter(({ saw }) => saw)).toEqual([]);
   expect(reasons()).toEqual([]);
 });
 
-test("requests that queue for one keep-alive socket each commit their own write first, and no other's", async () => {
-  const [ids, meet] = [[newId(), newId(), newId()], meeting(3)];
+const httpAgent = new Agent({ keepAlive: true, maxSockets: 1 });
+// Node exports none of undici's classes, but loads them with `Headers`.
+new Headers();
+const Dispatcher = globalThis[Symbol.for("undici.globalDispatcher.1")].constructor;
+const [single, pool] = [new Dispatcher({ connections: 1 }), new Dispatcher({ connections: 2 })];
+
+test.each([
+  ["an agent of node:http", (url, body) => axios.post(url, body, { httpAgent, proxy: false })],
+  ["a client of undici", (url, body) => earlierFetch(url, { method: "POST", body, dispatcher: single })],
+  ["a pool of undici", (url, body) => fetch(url, { method: "POST", body, dispatcher: pool })],
+])("requests that queue in %s each commit their own write first, and no other's", async (_name, send) => {
+  const [ids, meet] = [Array.from({ length: 5 }, () => newId()), meeting(5)];
   const provider = await startProvider(() => Promise.all(ids.map(stored)));
-  const httpAgent = new Agent({ keepAlive: true, maxSockets: 1 });
-  const bothCalled = meeting(3);
+  const allCalled = meeting(5);
   const { run, reasons } = captured(async ({ body }) => {
     const { at } = JSON.parse(body);
     await put({ id: ids[at] });
     await meet();
-    if (at < 2) await axios.post(provider.url, `${at}`, { httpAgent, proxy: false });
-    await bothCalled();
+    if (at < 4) await send(provider.url, `${at}`);
+    await allCalled();
     return ok();
   });
   await Promise.all(ids.map((_id, at) => run({ body: { at } })));
   for (const { body, saw } of provider.requests) {
-    expect({ own: saw[body], bystander: saw[2] }).toEqual({ own: { id: ids[body] } });
+    expect({ own: saw[body], bystander: saw[4] }).toEqual({ own: { id: ids[body] } });
   }
-  expect(reasons()).toHaveLength(2);
+  expect(reasons()).toHaveLength(4);
 });
 
 test("a fetch that waits sends what it was given, whatever the handler changes meanwhile", async () => {

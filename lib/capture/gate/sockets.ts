@@ -1,8 +1,9 @@
 // Holds a socket's write back until the request that makes it has committed what is pending.
+import { subscribe } from "node:diagnostics_channel";
 import { Socket } from "node:net";
 import type { Untyped } from "../../base/checks.ts";
 import { httpCall, type OutsideCall } from "../calls.ts";
-import { currentRun, type GatedRun, isUncaptured, openRuns, patchOnce, shared } from "../process.ts";
+import { type Context, currentRun, type GatedRun, isUncaptured, openRuns, patchOnce, shared } from "../process.ts";
 
 /** Node's own limit on a request's line and headers. */
 const HEAD_BYTES = 16_384;
@@ -11,12 +12,17 @@ const REQUEST_LINE = /^([A-Z-]+) \S+(?: HTTP\/1\.[01]\r\n|$)/;
 const NOT_HTTP = "a connection that is not HTTP/1";
 
 const speaksHttp = new WeakSet<Socket>();
+/** For a request of undici, and then for the socket that is about to send it: the context of its caller. */
+const callers = new WeakMap<object, Context>();
 
 export function gateSockets(): void {
   const prototype: Untyped = Socket.prototype;
   patchOnce(prototype, () => {
     // A module often connects to its database before the handler is wrapped.
     if ((process as Untyped)._getActiveHandles().some(isOtherConnection)) shared().uncancellable ??= NOT_HTTP;
+    // undici, which is behind `fetch`, writes a request that had to wait in the context of its connection.
+    subscribe("undici:request:create", ({ request }: Untyped) => callers.set(request, shared().context.getStore()));
+    subscribe("undici:client:sendHeaders", ({ request, socket }: Untyped) => callers.set(socket, callers.get(request)));
     for (const name of ["_write", "_writev"]) {
       const real = prototype[name];
       prototype[name] = function (this: Socket, ...args: Untyped[]): void {
@@ -41,11 +47,11 @@ function admit(socket: Socket, chunk: string | Buffer): Promise<unknown> | undef
     // What follows an upgrade, such as a WebSocket's frames, is another protocol.
     if (header("upgrade")) speaksHttp.delete(socket);
     else speaksHttp.add(socket);
-    if (isUncaptured()) return undefined;
-    const run = currentRun();
-    const call = run && httpCall(method, header("host") ?? peerOf(socket), header("x-amz-target"));
+    const run = callers.has(socket) ? callers.get(socket) : shared().context.getStore();
+    if (!run || run === "uncaptured") return undefined;
+    const call = httpCall(method, header("host") ?? peerOf(socket), header("x-amz-target"));
     // Node's agents keep the caller's context. Another pool may write in that of a request that ended long ago.
-    return call && admitAll(run.hasEnded && !_httpMessage ? [run, ...openRuns()] : [run], call);
+    return admitAll(run.hasEnded && !_httpMessage ? [run, ...openRuns()] : [run], call);
   }
   // The rest of a request whose head has passed.
   if (speaksHttp.has(socket) || _httpMessage || isUncaptured()) return undefined;

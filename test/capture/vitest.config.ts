@@ -1,0 +1,3 @@
+import checks from "../package/vitest.config.ts";
+
+export default { ...checks, test: { ...checks.test, include: ["test/capture/postgres.check.ts"] } };
