@@ -23,16 +23,18 @@ export function report(rows: Row[]): { text: string; exitCode: number } {
 }
 
 export function oneLineReport(sides: Record<"wrapped" | "captured", Doubles>): { text: string; exitCode: number } {
-  const cells = [sides.wrapped, sides.captured].map(({ wrong, faults }) => `${wrong} of ${faults}${wrong ? " (!)" : ""}`);
-  const lines = [
-    line("", "idempotent(handler)", "with capture: awsSdk()"),
-    line("Faults that double it", ...cells),
-  ];
+  const cells = [sides.wrapped, sides.captured].map(
+    ({ wrong, faults }) => `${wrong} of ${faults}${wrong ? " (!)" : ""}`,
+  );
+  const lines = [line("", "idempotent(handler)", "with capture: awsSdk()"), line("Faults that double it", ...cells)];
   return { text: lines.join("\n"), exitCode: sides.captured.wrong ? 1 : 0 };
 }
 
 function line(...cells: string[]): string {
-  return cells.map((text) => text.padEnd(26)).join("").trimEnd();
+  return cells
+    .map((text) => text.padEnd(26))
+    .join("")
+    .trimEnd();
 }
 
 function cell(count: Count): string {

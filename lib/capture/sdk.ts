@@ -88,6 +88,10 @@ async function answer(run: CapturedRun, operation: string, call: SdkCall): Promi
   }
   const { body } = call.request;
   const wire = JSON.parse(typeof body === "string" ? body : new TextDecoder().decode(body));
+  // Another key's reservation protects nothing until others can see it.
+  if (Object.keys(wire.Item ?? {}).some((name) => name.endsWith("leaseEndsAtMs"))) {
+    return { why: "reserves the key of a protected function inside this one. Call that inside `uncaptured`." };
+  }
   return isReadBack ? answerGet(run, wire, call.signal) : answerWrite(run, operation, wire, call.signal);
 }
 

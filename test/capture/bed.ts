@@ -9,6 +9,7 @@ import { onTestFinished } from "vitest";
 import { watchedClient } from "../support/faults.ts";
 import { post, setUpKit } from "../support/kit.ts";
 
+export const NEW_VALUES = { ReturnValues: "UPDATED_NEW" };
 export const ok = (body = {}) => ({ statusCode: 200, body: JSON.stringify(body) });
 
 /** A table, and the calls that an unchanged handler would make on it. */

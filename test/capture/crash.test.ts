@@ -53,7 +53,9 @@ function crash(place, more) {
 test.each([
   [
     "the low-level client",
-    withNewId(({ id, key }) => lowLevel.send(new PutItemCommand({ TableName, Item: { id: { S: id }, key: { S: key } } }))),
+    withNewId(({ id, key }) =>
+      lowLevel.send(new PutItemCommand({ TableName, Item: { id: { S: id }, key: { S: key } } })),
+    ),
   ],
   ["the document client", withNewId(put)],
   ["ElectroDB", withNewId((order) => electro.create(order).go())],
@@ -91,7 +93,12 @@ test.each([
     return id;
   });
   expect(report).toMatchObject({ atomic: false, steppedAside: expect.stringMatching(/^POST to 127.0.0.1/) });
-  expect(report.calls.map((call) => call.split(" ")[0])).toEqual(["PutItem", "TransactWriteItems", "POST", "UpdateItem"]);
+  expect(report.calls.map((call) => call.split(" ")[0])).toEqual([
+    "PutItem",
+    "TransactWriteItems",
+    "POST",
+    "UpdateItem",
+  ]);
   expect(report.held).toContain("dies after call 3, POST /");
   expect(report.runs + report.held.length).toBe(16);
   const charged = provider.requests.map(({ body }) => body);

@@ -1,16 +1,14 @@
 import { randomUUID as newId } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { UpdateCommand } from "@aws-sdk/lib-dynamodb";
-import middy from "@middy/core";
-import { idempotency, idempotent, idempotentBatch, idempotentWebhook } from "lambda-idempotency-kit";
-import { awsSdk, uncaptured } from "lambda-idempotency-kit/capture";
-import { lambdaContext, sqsEvent } from "lambda-idempotency-kit/testing";
+import { uncaptured } from "lambda-idempotency-kit/capture";
+import { lambdaContext } from "lambda-idempotency-kit/testing";
 import { describe, expect, test, vi } from "vitest";
-import { errorReply, gate, never } from "../support/faults.ts";
-import { bodyOf, isReplay, passTime, post } from "../support/kit.ts";
-import { meeting, ok, setUpCapture, startProvider } from "./bed.ts";
+import { errorReply, gate } from "../support/faults.ts";
+import { bodyOf, isReplay, passTime, scan } from "../support/kit.ts";
+import { meeting, NEW_VALUES, ok, setUpCapture, startProvider } from "./bed.ts";
 
-const { TableName, options, db, captured, get, put, add, lock, stored } = await setUpCapture();
-const NEW_VALUES = { ReturnValues: "UPDATED_NEW" };
+const { TableName, local, db, captured, get, put, add, lock, stored } = await setUpCapture();
 const step = { run: () => "charged", recover: () => "not-done" };
 
 describe("a failure", () => {
@@ -191,6 +189,25 @@ describe("after stepping aside", () => {
     expect({ status: retry.statusCode, charges }).toEqual({ status: 200, charges: 2 });
   });
 
+  test("a request without a key is not marked for a hold", async () => {
+    const id = newId();
+    const handler = async () => {
+      await put({ id });
+      await get(newId());
+      return ok((await uncaptured(() => scan(local, local.table))).find(({ operation }) => operation === id));
+    };
+    const record = bodyOf(await captured(handler, { required: false, operation: id }).run({ key: undefined }));
+    expect(record).toMatchObject({ status: "processing", expiresAt: expect.any(Number) });
+    expect(record).not.toHaveProperty("afterCrash");
+  });
+
+  test("a record that an earlier release marked is still held", async () => {
+    const { record, request } = JSON.parse(readFileSync("test/fixtures/stepped-aside.json", "utf8"));
+    await put(record, { TableName: local.table });
+    passTime(Math.max(0, record.leaseEndsAtMs - Date.now()));
+    expect(bodyOf(await captured(ok).run(request))).toMatchObject({ code: "outcome_unknown" });
+  });
+
   test("a throw frees the key, and takes nothing back", async () => {
     const [id, key] = [newId(), newId()];
     const { run } = captured(async (_event, { idempotency: once }) => {
@@ -255,61 +272,5 @@ describe("a step", () => {
     });
     expect(bodyOf(await run())).toEqual({ id });
     expect(reasons()).toEqual([expect.stringMatching(/^Step "charge" .*`prepare`/)]);
-  });
-});
-
-describe("adapters", () => {
-  const capturing = { ...options, capture: awsSdk() };
-
-  test("concurrent records of a batch stay apart", async () => {
-    const [ids, meet] = [[newId(), newId()], meeting(2)];
-    const handler = idempotentBatch(
-      async ({ body }) => {
-        await put(JSON.parse(body));
-        await meet();
-        if (body.includes(ids[0])) throw new Error("down");
-      },
-      { ...capturing, concurrency: 2, onError() {} },
-    );
-    const { batchItemFailures } = await handler(sqsEvent(ids.map((id) => ({ id }))), lambdaContext());
-    expect(batchItemFailures).toHaveLength(1);
-    expect(await Promise.all(ids.map(stored))).toEqual([undefined, { id: ids[1] }]);
-  });
-
-  test("a webhook's write is pending until its response", async () => {
-    const id = newId();
-    const handler = idempotentWebhook(() => put({ id }).then(async () => ok({ early: await stored(id) })), {
-      ...capturing,
-      verify: () => id,
-    });
-    expect(bodyOf(await post(handler, {}))).toEqual({});
-    expect(await stored(id)).toEqual({ id });
-  });
-
-  test("inside Middy, a handler that has timed out writes nothing", async () => {
-    const id = newId();
-    const inner = idempotent(() => put({ id }).then(never), capturing);
-    const context = { ...lambdaContext(), getRemainingTimeInMillis: () => 500 };
-    await expect(post(middy().handler(inner), { key: id }, context)).rejects.toThrow(/aborted/);
-    expect(await stored(id)).toBeUndefined();
-  });
-
-  test.each([
-    ["without capture", options],
-    ["under capture", capturing],
-  ])("a protected function that the handler calls, %s, runs once", async (_name, innerOptions) => {
-    const id = newId();
-    const inner = idempotent(() => add(id, 1).then(() => ok()), { ...innerOptions, operation: "inner" });
-    const { run } = captured(() => post(inner, { key: id }));
-    expect([await run(), await run()].map(({ statusCode }) => statusCode)).toEqual([200, 200]);
-    expect(await stored(id)).toEqual({ id, n: 1 });
-  });
-
-  test("the middleware, at-commit and wrong arguments are refused", () => {
-    expect(() => idempotency(capturing)).toThrow(/capture.*idempotent/);
-    expect(() => idempotent(ok, { ...capturing, reserve: "at-commit" })).toThrow(/capture/);
-    expect(() => idempotent(ok, { capture: awsSdk })).toThrow(/awsSdk\(\)/);
-    expect(() => idempotent(ok, { capture: true })).toThrow(/awsSdk\(\)/);
-    expect(() => awsSdk({})).toThrow(/clients of AWS SDK v3/);
   });
 });

@@ -139,7 +139,9 @@ function pendingIn(run: CapturedRun, table: string): PendingWrite[] {
 }
 
 function unreadable(error: unknown): Answer {
-  return {
-    why: `needs a read that failed with ${errorName(error)}. Grant the function GetItem and DescribeTable on the table.`,
-  };
+  const name = errorName(error);
+  const cure = /AccessDenied/.test(name)
+    ? "Grant the function GetItem and DescribeTable"
+    : "Check the table and the item";
+  return { why: `needs a read by the kit, which failed with ${name}. ${cure}.` };
 }
