@@ -51,7 +51,7 @@ function admit(socket: Socket, chunk: string | Buffer): Promise<unknown> | undef
     if (!run || run === "uncaptured") return undefined;
     const call = httpCall(method, header("host") ?? peerOf(socket), header("x-amz-target"));
     // Node's agents keep the caller's context. Another pool may write in that of a request that ended long ago.
-    return admitAll(run.hasEnded && !_httpMessage ? [run, ...openRuns()] : [run], call);
+    return admitAll(call, run, run.hasEnded && !_httpMessage ? openRuns() : []);
   }
   // The rest of a request whose head has passed.
   if (speaksHttp.has(socket) || _httpMessage || isUncaptured()) return undefined;
@@ -61,7 +61,7 @@ function admit(socket: Socket, chunk: string | Buffer): Promise<unknown> | undef
   shared().uncancellable ??= NOT_HTTP;
   const run = currentRun();
   // A driver also reconnects in the context of the run that first used it, which must not fail its calls for ever.
-  return admitAll(run && !run.hasEnded ? [run, ...openRuns()] : openRuns(), { name, isRead: false });
+  return admitAll({ name, isRead: false }, run?.hasEnded ? undefined : run, openRuns());
 }
 
 function isOtherConnection(handle: Untyped): boolean {
@@ -70,8 +70,12 @@ function isOtherConnection(handle: Untyped): boolean {
   return !Object.getOwnPropertySymbols(handle).some(({ description }) => description === "parser");
 }
 
-function admitAll(runs: GatedRun[], call: OutsideCall): Promise<unknown> | undefined {
-  const waits = runs.flatMap((run) => run.admit(call) ?? []);
+function admitAll(call: OutsideCall, caller: GatedRun | undefined, suspects: GatedRun[]): Promise<unknown> | undefined {
+  // A suspect whose handler has ended is waiting for no call, so its lost race must not fail another's.
+  const waits = [
+    caller?.admit(call),
+    ...suspects.map((run) => (run.hasEnded ? run.admit(call)?.catch(() => {}) : run.admit(call))),
+  ].filter(Boolean);
   return waits.length ? Promise.all(waits) : undefined;
 }
 
