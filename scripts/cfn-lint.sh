@@ -3,15 +3,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-prefix="${XDG_CACHE_HOME:-$HOME/.cache}/lambda-idempotency-kit/cfn-lint"
-if [ ! -x "$prefix/bin/cfn-lint" ]; then
-  if ! command -v micromamba >/dev/null; then
-    echo "cfn-lint is installed from conda-forge with micromamba, which is not on the PATH." >&2
-    exit 1
-  fi
-  mkdir -p "$(dirname "$prefix")"
-  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "cfn-lint=1"
-fi
+source scripts/conda.sh
+prefix="$(from_conda_forge cfn-lint cfn-lint "cfn-lint=1")"
 
 work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT

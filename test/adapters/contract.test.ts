@@ -1,5 +1,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
+import { GetCommand, PutCommand, UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import { currentRequest } from "lambda-idempotency-kit";
+import { awsSdk } from "lambda-idempotency-kit/capture";
 import { crashAtEveryStep, httpApiEvent, lambdaContext } from "lambda-idempotency-kit/testing";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
@@ -173,6 +175,12 @@ describe.each(Object.entries(ADAPTERS))("under %s", (name, lambdaOf) => {
     expect(report.runs).toBe(8);
   });
 
+  test("`resumable` is refused with the cure, unless a resumer can run the handler", () => {
+    const make = () => protect(order, { operation: "pay", resumable: true });
+    if (name === "the wrapper") expect(make).not.toThrow();
+    else expect(make).toThrow(/`resumable`.*`idempotent/);
+  });
+
   test("`currentRequest()` is each request's own, or names the wrapper as the cure", async () => {
     const { send } = protect(async () => {
       await new Promise((resolve) => setTimeout(resolve, 5));
@@ -181,5 +189,63 @@ describe.each(Object.entries(ADAPTERS))("under %s", (name, lambdaOf) => {
     const keys = [randomUUID(), randomUUID()];
     const texts = (await Promise.all(keys.map((key) => send({ key })))).map(({ text }) => text);
     expect(texts).toEqual(name === "Middy" ? ["no_current_request", "no_current_request"] : keys);
+  });
+
+  if (name === "Middy") {
+    test("`capture` is refused, and names the wrapper", () => {
+      expect(() => protect(order, { capture: awsSdk() })).toThrow(/`capture`.*idempotent/);
+    });
+    return;
+  }
+
+  describe("with capture", () => {
+    const captured = (work) => protect(work, { capture: awsSdk() });
+    async function save({ key }) {
+      const id = randomUUID();
+      await kit.local.client.send(new PutCommand({ TableName, Item: { id, key } }));
+      return { status: 201, body: id };
+    }
+
+    test("no crash makes a second order of the handler's own write", async () => {
+      const report = await crashAtEveryStep({
+        handler: captured(save).handler,
+        event: (key) => eventFor({ key }),
+        check: async ({ key, response }) => expect(await kit.ordersFor(key)).toMatchObject([{ id: response.body }]),
+      });
+      expect(report.calls.at(-1)).toMatch(/^TransactWriteItems/);
+    });
+
+    test.each([
+      [500, 0],
+      [401, 1],
+    ])("a thrown %i keeps %i writes", async (status, kept) => {
+      const { send, orders } = captured(async (once) => {
+        await save(once);
+        throw Object.assign(new Error("failed"), { status });
+      });
+      expect(await send()).toMatchObject({ status });
+      expect(await orders()).toHaveLength(kept);
+    });
+
+    test("a run that loses a race is never answered, and a later one counts once", async () => {
+      const Key = { id: randomUUID() };
+      const add = { TableName, Key, UpdateExpression: "ADD n :one", ExpressionAttributeValues: { ":one": 1 } };
+      const count = () => kit.local.client.send(new UpdateCommand({ ...add, ReturnValues: "ALL_NEW" }));
+      const door = gate();
+      const { send } = captured(async () => {
+        const { Attributes } = await count();
+        await door.pass();
+        return { status: 201, body: `${Attributes.n}` };
+      });
+      const first = send();
+      await door.reached;
+      await count();
+      door.open();
+      expect(await first).toMatchObject(
+        name === "the wrapper" ? { text: "2" } : { status: 503, headers: { "retry-after": "1" } },
+      );
+      expect(await send()).toMatchObject({ status: 201, text: "2" });
+      expect((await kit.local.client.send(new GetCommand({ TableName, Key }))).Item.n).toBe(2);
+    });
   });
 });

@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { Readable } from "node:stream";
+import { PutCommand } from "@aws-sdk/lib-dynamodb";
 import { currentRequest, idempotent, idempotentFunction } from "lambda-idempotency-kit";
+import { awsSdk } from "lambda-idempotency-kit/capture";
 import { httpApiEvent, lambdaContext } from "lambda-idempotency-kit/testing";
 import { expect, test, vi } from "vitest";
 import { gate } from "../support/faults.ts";
@@ -136,9 +138,42 @@ test("inside a request it has its own key and commit, which outlast that request
   expect(await call(key)).toBe(failed.inner);
 });
 
+test.each([
+  ["with", { capture: awsSdk() }],
+  ["without", {}],
+])("inside a captured request that fails, its own writes are kept, %s capture of its own", async (_how, options) => {
+  const key = randomUUID();
+  const save = () =>
+    kit.local.client.send(new PutCommand({ TableName: kit.ordersTable, Item: { id: randomUUID(), key } }));
+  const call = protect(async () => void (await save()), options);
+  const handler = idempotent(
+    async (_event, { idempotency: once }) => {
+      await call(key);
+      return { statusCode: once.attempt === 1 ? 500 : 201 };
+    },
+    { ...kit.options, capture: awsSdk() },
+  );
+  for (const statusCode of [500, 201]) {
+    expect(await post(handler, { key })).toMatchObject({ statusCode });
+    expect(await kit.ordersFor(key)).toHaveLength(1);
+  }
+});
+
+test("a rerun under capture gets the arguments as they were given", async () => {
+  const key = randomUUID();
+  const fn = vi.fn(async (_key, items) => {
+    const write = { TableName: kit.ordersTable, Item: { id: key }, ConditionExpression: "attribute_exists(id)" };
+    if (fn.mock.calls.length === 1) currentRequest().put(write, { onConditionFailed: "rerun" });
+    return items.shift();
+  });
+  expect(await protect(fn, { capture: awsSdk() })(key, ["first", "second"])).toBe("first");
+  expect(fn).toHaveBeenCalledTimes(2);
+});
+
 test("what it cannot do without, or with, is refused", async () => {
   expect(() => protect(order, { operation: undefined })).toThrow(/`operation`/);
   expect(() => protect(order, { key: undefined })).toThrow(/`key`/);
   expect(() => protect(order, { key: "id" })).toThrow(/`key`/);
+  expect(() => protect(order, { resumable: true })).toThrow(/`resumable`/);
   await expect(protect()(undefined)).rejects.toMatchObject({ code: "missing_idempotency_key" });
 });

@@ -5,10 +5,12 @@ import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { gzipSync } from "node:zlib";
+import { PutCommand } from "@aws-sdk/lib-dynamodb";
 import compression from "compression";
 import express5 from "express";
 import express4 from "express4";
 import { currentRequest } from "lambda-idempotency-kit";
+import { awsSdk } from "lambda-idempotency-kit/capture";
 import { idempotency } from "lambda-idempotency-kit/express";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { gate, watchedClient } from "../support/faults.ts";
@@ -257,6 +259,30 @@ describe.each([
       expect(await send(path)).toMatchObject({ text: path, isReplay: false });
     expect(await send("/shops/1/%37/pay/")).toMatchObject({ text: "/shops/1/7/pay", isReplay: true });
     expect(new Set((await kit.recordsFor(key)).map(({ operation }) => operation))).toEqual(new Set(["POST */:id/pay"]));
+  });
+
+  test("on a plain server, capture commits a handler's own write with its response", async () => {
+    const { app, send, key } = await setUp();
+    const seen = [];
+    const write = {
+      TableName: kit.ordersTable,
+      Item: { id: key, key },
+      ConditionExpression: "attribute_not_exists(id)",
+    };
+    app.post(
+      "/",
+      protect({ capture: awsSdk(), observe: ({ type }) => seen.push(type) }),
+      express.json(),
+      async (_req, res) => {
+        await kit.local.client.send(new PutCommand(write));
+        res.sendStatus(currentRequest().attempt === 1 ? 500 : 201);
+      },
+    );
+    expect(await send()).toMatchObject({ status: 500 });
+    expect(await kit.ordersFor(key)).toEqual([]);
+    expect(await send()).toMatchObject({ status: 201 });
+    expect(await kit.ordersFor(key)).toHaveLength(1);
+    expect(seen).not.toContain("unprotected");
   });
 
   test("a second layer is refused", async () => {

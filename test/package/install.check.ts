@@ -1,5 +1,5 @@
 import { exec } from "node:child_process";
-import { cpSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
@@ -9,6 +9,12 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 // Installs from the registry, so it runs by `npm run check:package` and not by `npm test`. The git URL takes HEAD.
 
 const root = process.cwd();
+const { name: PACKAGE, exports, peerDependencies } = JSON.parse(readFileSync("package.json", "utf8"));
+const subpaths = Object.keys(exports)
+  .map((subpath) => PACKAGE + subpath.slice(1))
+  .filter((path) => !path.endsWith(".json"));
+/** Makes `require` take the CommonJS build. */
+const WITHOUT_REQUIRE_OF_ESM = "--no-experimental-require-module";
 const scratch = mkdtempSync(join(tmpdir(), "kit-consumers-"));
 afterAll(() => rmSync(scratch, { recursive: true, force: true }));
 
@@ -29,8 +35,7 @@ const tarball = join(scratch, readdirSync(scratch)[0]);
 
 test("publint and are-the-types-wrong find nothing", async () => {
   expect(await run(`npx publint run "${tarball}" --strict`)).toContain("All good");
-  // The package is ESM only: `require()` loads it on Node 20.19 and later, as the consumers below show.
-  await run(`npx attw "${tarball}" --profile esm-only`);
+  await run(`npx attw "${tarball}"`);
 });
 
 describe.each([
@@ -50,7 +55,9 @@ describe.each([
 
   test("it brings no optional peer with it", () => {
     expect(
-      readdirSync(join(project, "node_modules")).filter((name) => /cdk|constructs|powertools|opentelemetry/.test(name)),
+      readdirSync(join(project, "node_modules")).filter((name) =>
+        /cdk|constructs|powertools|opentelemetry|hono|express/.test(name),
+      ),
     ).toEqual([]);
   });
 
@@ -96,5 +103,61 @@ describe.each([
       await here(`${tsc} --module nodenext handlers.mts stack.cts ${peers.includes("core@6") ? "handlers.cts" : ""}`),
     ).toBe("");
     expect(await here(`${tsc} --module preserve handlers.ts stack.ts`)).toBe("");
+  });
+});
+
+describe("a CommonJS project with every optional peer", () => {
+  const project = mkdtempSync(join(scratch, "commonjs-"));
+  const here = (command, more = {}) => run(command, project, more);
+
+  beforeAll(async () => {
+    cpSync("test/package/commonjs", project, { recursive: true });
+    writeFileSync(join(project, "package.json"), "{}");
+    // Fails once `engines` promises a Node that a new install of the dependencies does not run on.
+    await here(`npm install --engine-strict "${tarball}"`);
+    // Version 5 of Hono and version 7 of Middy are ES modules, which Jest cannot load.
+    const peers = Object.entries({ ...peerDependencies, hono: "4", "@middy/core": "6" }).map(
+      (peer) => `"${peer.join("@")}"`,
+    );
+    await here(
+      `npm install --prefer-offline ${peers.join(" ")} jest@30 typescript@5 zod@4 @types/node@20 @types/express`,
+    );
+  }, 600_000);
+
+  test("Jest loads every subpath, starts DynamoDB Local and crashes handlers, with no configuration", async () => {
+    const report = JSON.parse(await here("npx jest --json", { DYNAMODB_ENDPOINT: "" }));
+    expect(report).toMatchObject({ success: true, numPendingTests: 0 });
+    expect(report.numPassedTests).toBeGreaterThan(subpaths.length);
+  }, 600_000);
+
+  test.each(["commonjs", "node16"])(
+    "TypeScript 5 compiles every subpath with `module: %s`, and the result runs",
+    async (module) => {
+      const lines = subpaths.map((path, at) => `export * as subpath${at} from "${path}";\n`);
+      writeFileSync(join(project, "subpaths.ts"), lines.join(""));
+      const options = `--strict --skipLibCheck --esModuleInterop --target es2022 --module ${module} --outDir ${module}`;
+      expect(await here(`npx tsc ${options} subpaths.ts apps.ts`)).toBe("");
+      for (const flag of ["", WITHOUT_REQUIRE_OF_ESM]) {
+        await here(`node ${flag} ${module}/subpaths.js`);
+        expect(JSON.parse(await here(`node ${flag} ${module}/apps.js`))).toEqual({
+          express: true,
+          hono: true,
+          function: true,
+        });
+      }
+    },
+    600_000,
+  );
+
+  test.each([
+    ["one copy", "", true],
+    ["two copies that work together", WITHOUT_REQUIRE_OF_ESM, false],
+  ])("a program that both imports and requires the kit gets %s", async (_what, flag, isOneCopy) => {
+    expect(JSON.parse(await here(`node ${flag} both-ways.mjs`))).toEqual({ isOneCopy });
+  });
+
+  test("the newest Hono that runs on this Node works too", async () => {
+    await here(`npm install --prefer-offline "hono@${peerDependencies.hono}" && npm update hono`);
+    expect(JSON.parse(await here("node node16/apps.js"))).toMatchObject({ hono: true });
   });
 });

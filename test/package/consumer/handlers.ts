@@ -1,7 +1,7 @@
 import middy from "@middy/core";
 import type { APIGatewayProxyEventV2, APIGatewayProxyHandlerV2 } from "aws-lambda";
 import { idempotency, idempotent } from "lambda-idempotency-kit";
-import type { lambdaContext } from "lambda-idempotency-kit/testing";
+import type { crashAtEveryStep, httpApiEvent, lambdaContext } from "lambda-idempotency-kit/testing";
 import { z } from "zod";
 
 const schema = z.object({ qty: z.number() });
@@ -32,3 +32,18 @@ export type TakesTestContext = [ReturnType<typeof lambdaContext>] extends [Param
   ? true
   : never;
 export const takesTestContext: TakesTestContext = true;
+
+export function crashEach(crash: typeof crashAtEveryStep, event: () => ReturnType<typeof httpApiEvent>) {
+  return [
+    crash({ handler: withMiddy, event, check() {} }),
+    crash({ handler: middy<APIGatewayProxyEventV2>().handler(wrapped), event, check() {} }),
+    crash({
+      handler: middy()
+        .use(idempotency())
+        .handler(async () => ({ statusCode: 201 })),
+      event,
+      check() {},
+    }),
+    crash({ handler: wrapped, event, check: ({ response }) => response.statusCode.toFixed() }),
+  ];
+}
