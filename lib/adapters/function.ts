@@ -40,7 +40,7 @@ interface FunctionOptions<This, Args extends unknown[]>
  */
 export function idempotentFunction<This, Args extends unknown[], Result>(
   fn: (this: This, ...args: Args) => Result,
-  options: FunctionOptions<NoInfer<This>, NoInfer<Args>>,
+  options: NoInfer<FunctionOptions<This, Args>>,
 ): (this: This, ...args: Args) => Promise<Awaited<Result>> {
   if (typeof fn !== "function") throw mustBe("fn", "a function");
   // The default, the Lambda's name, would be the same for every function in it.

@@ -158,6 +158,7 @@ describe("a CommonJS project with every optional peer", () => {
 
   test("the newest Hono that runs on this Node works too", async () => {
     await here(`npm install --prefer-offline "hono@${peerDependencies.hono}" && npm update hono`);
-    expect(JSON.parse(await here("node node16/apps.js"))).toMatchObject({ hono: true });
+    buildSync({ absWorkingDir: project, entryPoints: ["apps.ts"], outfile: "apps.mjs", format: "esm" });
+    expect(JSON.parse(await here("node apps.mjs"))).toMatchObject({ hono: true });
   });
 });
