@@ -1,5 +1,5 @@
 import middy from "@middy/core";
-import { idempotency } from "lambda-idempotency-kit";
+import { idempotent } from "lambda-idempotency-kit";
 import { findOrder, orderNotFound } from "../orders/order.ts";
 import { type ApiEvent, json } from "../shared/http.ts";
 import { findPayment, latest, type PayableOrder } from "./payment.ts";
@@ -9,10 +9,8 @@ import { NoOptions, PaymentView } from "./schemas.ts";
 import { stripeProvider } from "./stripe/provider.ts";
 import { beginCapture, settle } from "./transitions.ts";
 
-export const handler = middy<ApiEvent>()
-  .use(nameMissingSecret)
-  .use(idempotency({ ...paymentOptions, operation: "payments.capture", schema: NoOptions, fingerprint: () => null }))
-  .handler(async (event, { idempotency: once }) => {
+export const capturePayment = idempotent(
+  async (event: ApiEvent, { idempotency: once }) => {
     if (event.rawQueryString) return refusal("unexpected_query");
     const order: PayableOrder | undefined = await findOrder(once.tenant, event.pathParameters?.id);
     if (!order) return orderNotFound();
@@ -37,4 +35,8 @@ export const handler = middy<ApiEvent>()
     const settled = settle(once, await latest(payment), outcome);
     if (settled.status === "failed") return failure("payment_declined", settled);
     return json(200, PaymentView.parse(settled), { Location: `/payments/${settled.payment_id}` });
-  });
+  },
+  { ...paymentOptions, operation: "payments.capture", schema: NoOptions, fingerprint: () => null },
+);
+
+export const handler = middy<ApiEvent>().use(nameMissingSecret).handler(capturePayment);

@@ -1,5 +1,5 @@
 import middy from "@middy/core";
-import { idempotency } from "lambda-idempotency-kit";
+import { idempotent } from "lambda-idempotency-kit";
 import { findOrder, orderNotFound } from "../orders/order.ts";
 import { json } from "../shared/http.ts";
 import { latest, type Payment } from "./payment.ts";
@@ -10,10 +10,8 @@ import { NewPayment, PaymentView } from "./schemas.ts";
 import { stripeProvider } from "./stripe/provider.ts";
 import { beginCharge, beginPayment, settle } from "./transitions.ts";
 
-export const handler = middy()
-  .use(nameMissingSecret)
-  .use(idempotency({ ...paymentOptions, operation: "payments.create", schema: NewPayment }))
-  .handler(async (_event, { idempotency: once }) => {
+export const createPayment = idempotent(
+  async (_event, { idempotency: once }) => {
     // Only what never changes is checked here. A retry would mistake its own pending payment for somebody else's,
     // so the other rules are conditions in `beginPayment`, which commits once.
     const order = await findOrder(once.tenant, once.input.order_id);
@@ -41,7 +39,7 @@ export const handler = middy()
     let outcome = await once.step(
       "open",
       providerStep(pending, {
-        prepare: (tx) => beginPayment(tx, pending, order),
+        prepare: (tx) => beginPayment(tx, pending),
         call: open,
         find: open,
       }),
@@ -65,4 +63,8 @@ export const handler = middy()
     const payment = settle(once, await latest(pending), outcome);
     if (payment.status === "failed") return notCharged(payment);
     return json(201, PaymentView.parse(payment), { Location: `/payments/${payment.payment_id}` });
-  });
+  },
+  { ...paymentOptions, operation: "payments.create", schema: NewPayment },
+);
+
+export const handler = middy().use(nameMissingSecret).handler(createPayment);

@@ -1,4 +1,5 @@
 import { GetCommand } from "@aws-sdk/lib-dynamodb";
+import type { TraceContext } from "lambda-idempotency-kit";
 import { z } from "zod";
 import type { Order } from "../orders/order.ts";
 import { dynamoDb } from "../shared/dynamodb.ts";
@@ -14,6 +15,8 @@ export interface Payment extends PaymentView, Pick<NewPayment, "payment_method" 
   idempotency_key: string;
   /** Of the latest capture or refund request. */
   latest_key?: string;
+  /** Of the latest request, for the event of a move that somebody else records. */
+  trace?: TraceContext;
   /** With `unsettled_since`, present only while the provider's answer is awaited. */
   unsettled_shard?: string;
   unsettled_since?: string;

@@ -1,6 +1,7 @@
 import type { Context } from "aws-lambda";
 import { IdempotencyError, idempotent } from "lambda-idempotency-kit";
 import { kitOptions } from "../shared/kit-options.ts";
+import { inTrace } from "../shared/tracing.ts";
 import { hasBeenPaid, latest, type Payment } from "./payment.ts";
 import type { Outcome, PaymentProvider } from "./provider.ts";
 import { isNews, settle } from "./transitions.ts";
@@ -10,10 +11,10 @@ interface News {
   outcome: Outcome;
 }
 
-/** Under the tenant and key of the request that asked for it, so that the event does not depend on who learned the outcome. */
+/** Under the tenant, key and trace of the request that asked for it, so that the event does not depend on who learned the outcome. */
 const commit = idempotent<News>(
   ({ payment, outcome }, { idempotency: once }) => {
-    settle(once, payment, outcome);
+    settle(once, payment, outcome, {});
   },
   {
     ...kitOptions,
@@ -29,7 +30,7 @@ const commit = idempotent<News>(
 /** Settles a payment outside its own request. Returns it as it is then stored, whoever won. */
 export async function recordOutcome(payment: Payment, outcome: Outcome, context: Context): Promise<Payment> {
   if (!isNews(payment, outcome)) return payment;
-  await commit({ payment, outcome }, context).catch((error) => {
+  await inTrace(payment.trace, () => commit({ payment, outcome }, context)).catch((error) => {
     if (!(error instanceof IdempotencyError && error.code === "business_conflict")) throw error;
   });
   return latest(payment);

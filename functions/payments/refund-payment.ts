@@ -1,5 +1,5 @@
 import middy from "@middy/core";
-import { idempotency } from "lambda-idempotency-kit";
+import { idempotent } from "lambda-idempotency-kit";
 import { type ApiEvent, json, tenantOf } from "../shared/http.ts";
 import { findPayment, hasBeenPaid, latest, lookUpPayment } from "./payment.ts";
 import { paymentOptions, providerStep } from "./provider-step.ts";
@@ -19,19 +19,8 @@ const onBehalfOfPayer: middy.MiddlewareObj<RefundEvent> = {
   },
 };
 
-export const handler = middy<RefundEvent>()
-  .use(nameMissingSecret)
-  .use(onBehalfOfPayer)
-  .use(
-    idempotency({
-      ...paymentOptions,
-      operation: "payments.refund",
-      tenant: ({ payer }) => payer,
-      schema: NoOptions,
-      fingerprint: () => null,
-    }),
-  )
-  .handler(async (event, { idempotency: once }) => {
+export const refundPayment = idempotent(
+  async (event: RefundEvent, { idempotency: once }) => {
     if (event.rawQueryString) return refusal("unexpected_query");
     const payment = await findPayment(once.tenant, event.pathParameters?.id);
     if (!payment) return refusal("payment_not_found");
@@ -53,4 +42,14 @@ export const handler = middy<RefundEvent>()
     const settled = stored.status === "refunding" ? settle(once, stored, outcome) : stored;
     if (settled.status === "refund_failed") return failure("refund_failed", settled);
     return json(settled.status === "refunding" ? 202 : 200, PaymentView.parse(settled));
-  });
+  },
+  {
+    ...paymentOptions,
+    operation: "payments.refund",
+    tenant: ({ payer }) => payer,
+    schema: NoOptions,
+    fingerprint: () => null,
+  },
+);
+
+export const handler = middy<RefundEvent>().use(nameMissingSecret).use(onBehalfOfPayer).handler(refundPayment);

@@ -1,8 +1,9 @@
 // Every write to a payment, its order and its reference. The business rules are their conditions.
 import { hash } from "node:crypto";
-import type { Transaction } from "lambda-idempotency-kit";
+import type { Transaction, WriteOptions } from "lambda-idempotency-kit";
 import { ordersTable } from "../orders/order.ts";
 import { environment } from "../shared/environment.ts";
+import { currentTrace } from "../shared/tracing.ts";
 import { type PayableOrder, type Payment, paymentsTable, UNSETTLED_SHARDS } from "./payment.ts";
 import type { Outcome } from "./provider.ts";
 import { failure, refusal } from "./responses.ts";
@@ -27,7 +28,7 @@ const SETTLES_TO: Record<Status, Status[]> = {
 const ORDER_STATUS: Partial<Record<Status, PayableOrder["status"]>> = { succeeded: "paid", failed: "failed" };
 
 /** Takes the reference and the order for this payment alone. */
-export function beginPayment(tx: Transaction, payment: Payment, order: PayableOrder): void {
+export function beginPayment(tx: Transaction, payment: Payment): void {
   const { payment_id, order_id } = payment;
   if (payment.reference) {
     const { TableName, Key } = referenceOf(payment);
@@ -50,9 +51,9 @@ export function beginPayment(tx: Transaction, payment: Payment, order: PayableOr
         ":failed": "failed",
       },
     },
-    { onConditionFailed: refusal(order.status === "paid" ? "order_already_paid" : "payment_in_progress") },
+    { onConditionFailed: (order) => refusal(order?.status === "paid" ? "order_already_paid" : "payment_in_progress") },
   );
-  tx.put({ TableName: paymentsTable(), Item: { ...payment, ...unsettled(payment) } });
+  tx.put({ TableName: paymentsTable(), Item: { ...payment, ...unsettled(payment), trace: currentTrace() } });
 }
 
 /** From here on, the reconciler can give the payment up only by cancelling it at the provider. */
@@ -102,31 +103,40 @@ export function isNews(payment: Payment, outcome: Outcome): boolean {
 
 /**
  * The one way an outcome is recorded, whether a request, a webhook or the reconciler learned it. Of those who read the
- * same `payment`, one commits, so there is one event. Returns the payment as it will then be.
+ * same `payment`, one commits, so there is one event. A request that loses reads again, and answers with what won.
+ * Returns the payment as it will then be.
  */
-export function settle(tx: Transaction, payment: Payment, outcome: Outcome): Payment {
+export function settle(
+  tx: Transaction,
+  payment: Payment,
+  outcome: Outcome,
+  ifOvertaken: WriteOptions = { onConditionFailed: "rerun" },
+): Payment {
   if (!isNews(payment, outcome)) return payment;
   const { payment_id, order_id, amount, currency, reference, provider_reference } = payment;
   const { status, failure_code } = outcome as Outcome & { status: Status };
   const version = payment.version + 1;
 
-  tx.update({
-    TableName: paymentsTable(),
-    Key: { payment_id },
-    UpdateExpression: `SET #status = :status, version = :version${failure_code ? ", failure_code = :code" : ""}
+  tx.update(
+    {
+      TableName: paymentsTable(),
+      Key: { payment_id },
+      UpdateExpression: `SET #status = :status, version = :version${failure_code ? ", failure_code = :code" : ""}
       REMOVE unsettled_shard, unsettled_since${failure_code ? "" : ", failure_code"}`,
-    // Without a provider's id nothing can have been charged, but only for as long as there is none.
-    ConditionExpression: `#status = :seen AND version = :seenVersion
+      // Without a provider's id nothing can have been charged, but only for as long as there is none.
+      ConditionExpression: `#status = :seen AND version = :seenVersion
       ${provider_reference ? "" : "AND attribute_not_exists(provider_reference)"}`,
-    ExpressionAttributeNames: STATUS,
-    ExpressionAttributeValues: {
-      ":status": status,
-      ":version": version,
-      ":code": failure_code,
-      ":seen": payment.status,
-      ":seenVersion": payment.version,
+      ExpressionAttributeNames: STATUS,
+      ExpressionAttributeValues: {
+        ":status": status,
+        ":version": version,
+        ":code": failure_code,
+        ":seen": payment.status,
+        ":seenVersion": payment.version,
+      },
     },
-  });
+    ifOvertaken,
+  );
   if (ORDER_STATUS[status]) {
     tx.update({
       TableName: ordersTable(),
@@ -148,18 +158,20 @@ export function settle(tx: Transaction, payment: Payment, outcome: Outcome): Pay
 
 function awaitProvider(payment: Payment, key: string, from: Status, to: Status): Parameters<Transaction["update"]>[0] {
   const { unsettled_shard, unsettled_since } = unsettled(payment);
+  const trace = currentTrace();
   return {
     TableName: paymentsTable(),
     Key: { payment_id: payment.payment_id },
-    UpdateExpression: "SET #status = :to, latest_key = :key, unsettled_shard = :shard, unsettled_since = :since",
+    UpdateExpression: `SET #status = :to, latest_key = :key, unsettled_shard = :shard, unsettled_since = :since${trace ? ", #trace = :trace" : " REMOVE #trace"}`,
     ConditionExpression: "#status = :from",
-    ExpressionAttributeNames: STATUS,
+    ExpressionAttributeNames: { ...STATUS, "#trace": "trace" },
     ExpressionAttributeValues: {
       ":from": from,
       ":to": to,
       ":key": key,
       ":shard": unsettled_shard,
       ":since": unsettled_since,
+      ":trace": trace,
     },
   };
 }

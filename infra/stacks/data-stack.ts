@@ -1,14 +1,13 @@
 import { CfnOutput, Duration, RemovalPolicy, Stack } from "aws-cdk-lib";
 import { AttributeType, BillingMode, Table } from "aws-cdk-lib/aws-dynamodb";
-import { EventBus, Rule } from "aws-cdk-lib/aws-events";
-import { SqsQueue } from "aws-cdk-lib/aws-events-targets";
+import { EventBus } from "aws-cdk-lib/aws-events";
 import { CfnSecret } from "aws-cdk-lib/aws-secretsmanager";
-import { type IQueue, Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import type { Construct } from "constructs";
-import { IdempotencyStore, OutboxTable } from "lambda-idempotency-kit/cdk";
+import { IdempotencyStore, OutboxConsumer, OutboxTable } from "lambda-idempotency-kit/cdk";
 import type { TableDeclaration } from "../shop/declarations.ts";
 import { EVENT_SOURCE, type QueueDeclaration, shopQueues } from "../shop/events.ts";
 import { shopFunctions, shopTables } from "../shop/index.ts";
+import { keepQueueIds } from "./logical-ids.ts";
 import type { Settings } from "./settings.ts";
 import { addUserPool, type Tokens } from "./user-pool.ts";
 
@@ -16,8 +15,7 @@ import { addUserPool, type Tokens } from "./user-pool.ts";
 const OWN_SECRET = "WEBHOOK_MASTER_SECRET";
 
 export interface ShopQueue extends QueueDeclaration {
-  queue: IQueue;
-  deadLetters: IQueue;
+  delivery: OutboxConsumer;
 }
 
 /** All that cannot be made again from code. A construct's id is part of its identity: a new id is a new, empty resource. */
@@ -70,22 +68,17 @@ export class DataStack extends Stack {
 
   /** The rule is here too: its queue's policy names it, so in the other stack it would close a cycle. */
   #queue(declaration: QueueDeclaration): ShopQueue {
-    const { name, eventTypes, visibilityTimeoutSeconds, maxReceiveCount } = declaration;
-    const common = { encryption: QueueEncryption.SQS_MANAGED, enforceSSL: true, removalPolicy: RemovalPolicy.RETAIN };
-    // A message keeps its age when it is moved, so dead letters must be kept longer than the queue keeps them.
-    const deadLetters = new Queue(this, `${name}DeadLetters`, { ...common, retentionPeriod: Duration.days(14) });
-    const queue = new Queue(this, `${name}Queue`, {
-      ...common,
-      retentionPeriod: Duration.days(7),
-      visibilityTimeout: Duration.seconds(visibilityTimeoutSeconds),
-      deadLetterQueue: { queue: deadLetters, maxReceiveCount },
-    });
-    new Rule(this, `${name}Rule`, {
+    const { name, visibilityTimeoutSeconds, eventTypes, batchSize, maxReceiveCount } = declaration;
+    const delivery = new OutboxConsumer(this, `${name}Consumer`, {
       eventBus: this.bus,
-      eventPattern: { source: [EVENT_SOURCE], detailType: eventTypes },
-      targets: [new SqsQueue(queue, { deadLetterQueue: deadLetters })],
+      eventSource: EVENT_SOURCE,
+      eventTypes,
+      batchSize,
+      maxReceiveCount,
+      visibilityTimeout: Duration.seconds(visibilityTimeoutSeconds),
     });
-    return { ...declaration, queue, deadLetters };
+    keepQueueIds(delivery, name);
+    return { ...declaration, delivery };
   }
 
   /** A provider's secret starts empty: no value passes through a template, and a function can tell that none is set. */

@@ -36,7 +36,7 @@ export class ServiceStack extends Stack {
       hasOutbox: true,
       alarmTopic,
       deadLetterQueues: {
-        ...Object.fromEntries(data.queues.map(({ name, deadLetters }) => [name, deadLetters])),
+        ...Object.fromEntries(data.queues.map(({ name, delivery }) => [name, delivery.deadLetterQueue])),
         OutboxStream: outbox.failureQueue,
       },
       backlogs: [

@@ -4,13 +4,13 @@ import { Rule, Schedule } from "aws-cdk-lib/aws-events";
 import { LambdaFunction as FunctionTarget } from "aws-cdk-lib/aws-events-targets";
 import { PolicyStatement, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import * as lambda from "aws-cdk-lib/aws-lambda";
-import { SqsEventSource } from "aws-cdk-lib/aws-lambda-event-sources";
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
 import { Construct } from "constructs";
 import type { Outbox } from "lambda-idempotency-kit/cdk";
 import type { FunctionDeclaration, TableAction } from "../shop/declarations.ts";
 import { shopTables } from "../shop/index.ts";
 import type { DataStack, ShopQueue } from "./data-stack.ts";
+import { keepMappingId } from "./logical-ids.ts";
 
 export interface ShopFunctionProps {
   declaration: FunctionDeclaration;
@@ -70,9 +70,10 @@ export class ShopFunction extends Construct {
     this.fn.addEnvironment(variable, name);
   }
 
-  #consume({ queue, batchSize, urlVariable }: ShopQueue): void {
-    this.fn.addEventSource(new SqsEventSource(queue, { batchSize, reportBatchItemFailures: true }));
-    if (urlVariable) this.fn.addEnvironment(urlVariable, queue.queueUrl);
+  #consume({ name, delivery, urlVariable }: ShopQueue): void {
+    delivery.deliverTo(this.fn);
+    keepMappingId(this.fn, delivery, name);
+    if (urlVariable) this.fn.addEnvironment(urlVariable, delivery.queue.queueUrl);
   }
 
   #runEvery(interval: Duration): void {

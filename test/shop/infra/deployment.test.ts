@@ -76,6 +76,21 @@ describe("the templates", () => {
     ]);
   });
 
+  test("keep the logical ids of the queues' policies, rules and mappings, which cannot be replaced in one deployment", () => {
+    expect(shop.resources.map(({ id }) => id)).toEqual(
+      expect.arrayContaining([
+        "ShipmentsDeadLettersPolicy5461F1EF",
+        "ShipmentsQueuePolicy7ACAE56C",
+        "ShipmentsRule09A9D8B5",
+        "WebhooksDeadLettersPolicy21B0D8E7",
+        "WebhooksQueuePolicyB4726405",
+        "WebhooksRule5F28678E",
+        "CreateShipmentFunctionSqsEventSourceShopDataShipmentsQueueEB163CFEEE054D95",
+        "DeliverWebhookFunctionSqsEventSourceShopDataWebhooksQueueF739C1F6ABF972F1",
+      ]),
+    );
+  });
+
   test("serve every declared route, and leave only the provider's webhook open", () => {
     const keys = (routes) => routes.map(({ method, path }) => `${method} ${path}`).sort();
     expect(keys(shop.routes)).toEqual(keys(shopFunctions.flatMap(({ route }) => route ?? [])));
@@ -174,6 +189,18 @@ describe("the bundles", () => {
     return (await itemsOf("Payments")).find((payment) => payment.order_id === order_id);
   }
   const statusOf = async ({ payment_id }) => (await shop.get(`/payments/${payment_id}`)).body.status;
+
+  test("send X-Ray's agent the spans of a sampled request, and of no other", async () => {
+    const traceId = "ab".repeat(16);
+    await shop.post("/orders", ORDER, "traced", { traceparent: `00-${traceId}-${"cd".repeat(8)}-01` });
+    await vi.waitFor(() => expect(shop.datagrams).toHaveLength(2), 30_000);
+    const spans = shop.datagrams.map((datagram) => /^{"format":"json","version":1}\nT1S(.+)$/.exec(datagram)[1]);
+    for (const [at, name] of ["commit", "orders.create"].entries()) {
+      const otlp = Buffer.from(spans[at], "base64");
+      expect(otlp.toString("latin1")).toContain(name);
+      expect(otlp.toString("hex")).toContain(traceId);
+    }
+  });
 
   test("authorize, capture and refund a payment", async () => {
     const { order_id, body: payment } = await shop.pay({ capture: false });

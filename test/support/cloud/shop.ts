@@ -1,4 +1,6 @@
 import { randomUUID } from "node:crypto";
+import { createSocket } from "node:dgram";
+import { once } from "node:events";
 import { startGateway } from "lambda-idempotency-kit/local";
 import { Sandbox } from "../../../infra/local/sandbox/sandbox.ts";
 import { serveSandbox } from "../../../infra/local/sandbox/server.ts";
@@ -14,7 +16,11 @@ export const ORDER = {
 export async function deployShop(outdir) {
   const sandbox = new Sandbox();
   const stripe = await serveSandbox(sandbox);
-  const cloud = await deploy(outdir, { STRIPE_API_URL: stripe.url });
+  // X-Ray's agent.
+  const [agent, datagrams] = [createSocket("udp4"), []];
+  await once(agent.on("message", (bytes) => datagrams.push(`${bytes}`)).bind(0, "127.0.0.1"), "listening");
+  const AWS_XRAY_DAEMON_ADDRESS = `127.0.0.1:${agent.address().port}`;
+  const cloud = await deploy(outdir, { STRIPE_API_URL: stripe.url, AWS_XRAY_DAEMON_ADDRESS });
   const routes = cloud.all("ApiGatewayV2::Route").map(({ RouteKey, Target, AuthorizationType }) => {
     const [method, path] = RouteKey.split(" ");
     const integration = cloud.find(Target.replace("integrations/", ""));
@@ -39,6 +45,7 @@ export async function deployShop(outdir) {
   return {
     ...cloud,
     sandbox,
+    datagrams,
     routes,
     post,
     get: (path) => send(path, { headers }),
@@ -50,6 +57,6 @@ export async function deployShop(outdir) {
       const payment = { order_id, amount: 15_000_000, currency: "IDR", payment_method: "pm_card_visa", ...more };
       return { order_id, ...(await post("/payments", payment, key)) };
     },
-    stop: () => Promise.all([api.stop(), stripe.stop(), cloud.stop()]),
+    stop: () => Promise.all([api.stop(), stripe.stop(), cloud.stop(), agent.close()]),
   };
 }

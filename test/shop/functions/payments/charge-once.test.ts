@@ -271,6 +271,27 @@ test("a webhook that comes before the provider's reply costs the client nothing"
   expect(await stateOf(order)).toEqual(PAID);
 });
 
+test.each([
+  ["a payment", undefined, () => pay(order), CREATED],
+  ["a capture", { capture: false }, () => payments.capture(order), [200, "succeeded"]],
+  ["a refund", {}, ({ payment_id }) => payments.refund(payment_id), [200, "refunded"]],
+])(
+  "a webhook that settles %s between the request's last read and its commit costs the client nothing",
+  async (_what, earlier, send, answer) => {
+    const payment = earlier && (await pay(order, earlier)).body;
+    const commit = freezeBefore(/:seenVersion/);
+    const response = send(payment);
+    await commit.reached;
+    await deliverAll();
+    const settled = await stateOf(order);
+    sandbox.chooseFault = vi.fn();
+    commit.open();
+    expect(verdict(await response)).toEqual(answer);
+    expect(sandbox.chooseFault.mock.calls).toEqual([]);
+    expect(await stateOf(order)).toEqual({ ...settled, payments: [answer[1]] });
+  },
+);
+
 test("a webhook that comes before the charge settles nothing", async () => {
   const inFlight = holdNext("confirm");
   const response = pay(order);
