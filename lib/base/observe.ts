@@ -27,7 +27,7 @@ export type ObservationType =
   | "store_error"
   /** Capture stepped aside: from here on, the handler runs as it would without it. */
   | "unprotected"
-  /** The set-up is in doubt. `reason` names the cure, and is reported once for each handler. */
+  /** The set-up is in doubt. `reason` names the cure, and is reported once for each handler; capture's, each time. */
   | "warning";
 
 /** Never holds a body. The scope is partial only for a request that was refused before it was known. */

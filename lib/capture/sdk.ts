@@ -1,6 +1,7 @@
 // Where the calls of AWS SDK v3 clients come to the kit: below every middleware, serialised and signed.
 import { Readable } from "node:stream";
 import type { Untyped } from "../base/checks.ts";
+import { errorName } from "../base/errors.ts";
 import { isAwsRead, type OutsideCall } from "./calls.ts";
 import { type Answer, answerGet, answerWrite } from "./dynamodb/answer.ts";
 import { isWrite, shortName } from "./dynamodb/requests.ts";
@@ -62,7 +63,7 @@ function intercepted(
     const operation = `${commandName}`.replace(/Command$/, "");
     const call: SdkCall = { client, clientName, commandName, input: args.input, request: args.request, signal };
     if (!FETCHES_CREDENTIALS.test(operation)) {
-      const answered = run.isCapturing ? await answer(run, operation, call) : {};
+      const answered = run.isCapturing ? await answer(run, operation, call).catch(unreadable) : {};
       if ("body" in answered) return { response: { ...answered, body: Readable.from([Buffer.from(answered.body)]) } };
       // The SDK refuses an aborted call by itself, before anything is sent.
       if (!signal?.aborted) await run.admit({ ...outsideCall(operation, call), ...answered });
@@ -93,6 +94,11 @@ async function answer(run: CapturedRun, operation: string, call: SdkCall): Promi
     return { why: "reserves the key of a protected function inside this one. Call that inside `uncaptured`." };
   }
   return isReadBack ? answerGet(run, wire, call.signal) : answerWrite(run, operation, wire, call.signal);
+}
+
+/** The kit's own trouble with a call, such as a protocol other than JSON, must never become the call's error. */
+function unreadable(error: unknown): Answer {
+  return { why: `could not be read by capture (${errorName(error)}). Stage the write with \`once\`.` };
 }
 
 function outsideCall(operation: string, { clientName, input }: SdkCall): OutsideCall {

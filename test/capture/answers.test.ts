@@ -15,7 +15,7 @@ import {
   TransactWriteCommand,
 } from "@aws-sdk/lib-dynamodb";
 import { uncaptured } from "lambda-idempotency-kit/capture";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { errorReply } from "../support/faults.ts";
 import { bodyOf, isReplay } from "../support/kit.ts";
 import { ok, setUpCapture } from "./bed.ts";
@@ -38,6 +38,20 @@ describe("kept pending", () => {
     expect(await eventsFor(key)).toHaveLength(1);
     expect(isReplay(await run({ key }))).toBe(true);
     expect(reasons()).toEqual([]);
+  });
+
+  test("default clients, set up by the environment alone, are captured", async () => {
+    for (const [name, value] of Object.entries(local.env)) vi.stubEnv(name, value);
+    onTestFinished(() => vi.unstubAllEnvs());
+    const [id, client] = [newId(), new DynamoDBClient({})];
+    const handler = async () => {
+      await client.send(new PutItemCommand({ TableName, Item: { id: { S: id } } }));
+      await lock(`${id}+`);
+      return ok({ early: await stored(id) });
+    };
+    const { run, reasons } = captured(handler, { client: undefined });
+    expect(bodyOf(await run())).toEqual({});
+    expect({ item: await stored(id), reasons: reasons() }).toEqual({ item: { id }, reasons: [] });
   });
 
   test("an update gets its new values before it is stored", async () => {
@@ -244,6 +258,16 @@ describe("steps aside, committing its earlier write first", () => {
     const { run, reasons } = captured(handler, {}, (call, send) => (call.operation === operation ? denied() : send()));
     expect(bodyOf(await run()).Attributes).toEqual({ id, n: 1 });
     expect(reasons()).toEqual([expect.stringMatching(/AccessDeniedException.*Grant/)]);
+  });
+
+  test("for a request that the kit cannot read, whose error is then DynamoDB's", async () => {
+    const client = new DynamoDBClient({ ...local.clientConfig, maxAttempts: 1 });
+    const garble = (next) => (args) => next({ ...args, request: Object.assign(args.request, { body: "{" }) });
+    client.middlewareStack.add(garble, { step: "build", priority: "high" });
+    const write = () => client.send(new PutItemCommand({ TableName, Item: {} })).catch(({ name }) => ok({ name }));
+    const { run, reasons } = captured(write);
+    expect(bodyOf(await run())).toEqual(bodyOf(await write()));
+    expect(reasons()).toEqual([expect.stringMatching(/could not be read/)]);
   });
 
   test("when captured and staged writes together pass the limit", async () => {
