@@ -9,7 +9,7 @@ import type { Attempt } from "../engine/attempt.ts";
 import type { Captured } from "../engine/capture.ts";
 import type { Exit } from "../engine/outcome.ts";
 import type { Failure } from "../engine/owner.ts";
-import type { Source } from "../engine/source.ts";
+import { classify, type Source } from "../engine/source.ts";
 import type { Staged } from "../engine/transaction.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { type Changes, steppedAside, withEvents } from "../format/transitions.ts";
@@ -232,14 +232,14 @@ export class CapturedRun implements Captured, GatedRun {
 
 /** Off HTTP a `statusCode` is some other service's, and a throw brings a retry that would make the writes again. */
 function isUnstoredRefusal(exit: Exit, source: Source): boolean {
-  if (!source.classify) return false;
+  if (!source.isHttp) return false;
   if (exit.kind === "thrown") {
     // Hono's and Express's errors have a `status`.
     const { status, statusCode = status } = Object(exit.error);
     return /^4\d\d$/.test(`${statusCode}`);
   }
-  const { kind, label } = source.classify(exit.result);
-  return kind === "retryable" && /^status 4\d\d$/.test(`${label}`);
+  // A client retries the other unstored statuses, such as 408, by itself, which would make the writes again.
+  return /^status (401|403|429)$/.test(`${classify(source, exit.result).label}`);
 }
 
 function isConditional({ action }: PendingWrite): boolean {

@@ -74,6 +74,13 @@ test.each([
   expect(reasons()[0]).toMatch(/protected function.*`uncaptured`/);
 });
 
+test("off HTTP, a thrown statusCode is no answer to a client, and the writes are discarded", async () => {
+  const id = newId();
+  const fail = () => put({ id }).then(() => Promise.reject(Object.assign(new Error("gone"), { statusCode: 404 })));
+  await expect(idempotent(fail, { ...capturing, key: () => id })({}, lambdaContext())).rejects.toThrow("gone");
+  expect(await stored(id)).toBeUndefined();
+});
+
 test("a function that loses a race runs again on its arguments as they came", async () => {
   const id = newId();
   const take = idempotentFunction(

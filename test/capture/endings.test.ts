@@ -14,6 +14,7 @@ const step = { run: () => "charged", recover: () => "not-done" };
 describe("a failure", () => {
   test.each([
     ["a 5xx", () => ({ statusCode: 502 })],
+    ["a 408", () => ({ statusCode: 408 })],
     ["a throw", () => Promise.reject(new Error("down"))],
   ])("by %s discards what is pending, but not what is uncaptured, and says so", async (_name, fail) => {
     const [id, audit] = [newId(), newId()];
