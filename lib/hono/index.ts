@@ -39,10 +39,11 @@ export function idempotency<Input = unknown>(
       route: c.req.routePath ?? routePath(c),
       path: url.pathname,
       query: url.search,
-      ...(await contentOf(c)),
+      headers: c.req.header(),
+      body: await bodyOf(c),
       // `handle` and `streamHandle` of hono/aws-lambda name the context differently.
       lambda: { event: c.env?.event, context: c.env?.lambdaContext ?? c.env?.context },
-      deadlineHint: "Run the app with `handle` from hono/aws-lambda",
+      deadlineHint: "Run the app with Hono's adapter for Lambda",
       // Reading `c.res` would change how Hono merges the handler's headers.
       outerHeaders: [...c.newResponse(null).headers],
       readAnswer: (answer: unknown) => (isResponse(answer) ? read(answer.clone()) : undefined),
@@ -89,15 +90,14 @@ function isResponse(value: unknown): value is Response {
 }
 
 /** Leaves the body readable, through `c.req` and through `c.req.raw`. */
-async function contentOf({ req }: Context): Promise<{ headers: Record<string, string>; body: Buffer }> {
-  const headers = req.header();
-  if (!req.raw.bodyUsed) return { headers, body: Buffer.from(await req.raw.clone().arrayBuffer()) };
-  // A validator has read it. Hono would encode a form again, under a boundary that the headers do not name.
+async function bodyOf({ req }: Context): Promise<unknown> {
+  if (!req.raw.bodyUsed) return Buffer.from(await req.raw.clone().arrayBuffer());
+  // A validator has read it.
   const { arrayBuffer, blob, text, json } = req.bodyCache;
-  if (!(arrayBuffer ?? blob ?? text ?? json)) {
-    throw invalidOptions(
-      "Earlier middleware read the body, and Hono kept no copy of its bytes. Put `idempotency()` before that middleware.",
-    );
-  }
-  return { headers, body: Buffer.from(await req.arrayBuffer()) };
+  if (arrayBuffer ?? blob ?? text) return Buffer.from(await req.arrayBuffer());
+  // Early releases of Hono 4 keep only the parsed value, whose large numbers are already rounded.
+  if (json) return json;
+  throw invalidOptions(
+    "Earlier middleware read the body, and Hono kept no copy of its bytes. Put `idempotency()` before that middleware.",
+  );
 }

@@ -158,3 +158,14 @@ test.each([
   app.post("/", before, protect(), (c) => c.text("ran"));
   expect(await (await send()).text()).toMatch(cure);
 });
+
+test("where Hono kept only parsed JSON, a rounded number is refused", async () => {
+  const { app, send } = setUp();
+  app.use((c, next) => {
+    c.req.bodyCache.json = c.req.raw.json();
+    return next();
+  });
+  app.post("/", protect(), (c) => c.body(null, 204));
+  expect((await send("/", { body: "[9007199254740993]" })).status).toBe(400);
+  expect((await send("/", { body: "[1]" })).status).toBe(204);
+});
