@@ -74,6 +74,10 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
     const outcome = await runOnce({ settings, source: storing(verified, settings), invocation }, (idempotency) =>
       call(event, withIdempotency(context, idempotency as Idempotency<Input>)),
     );
+    // A sender takes 410 to mean that the endpoint is gone, and stops sending to it.
+    if (outcome.kind === "refused" && outcome.refusal.code === "request_abandoned") {
+      return problemResponse(409, { code: outcome.refusal.code, detail: "This event was cut off, and never handled." });
+    }
     return source.respond(outcome) as HttpResponse;
   });
 }

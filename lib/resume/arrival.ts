@@ -55,8 +55,10 @@ export function arrivalOf(link: Link, record: KeyRecord, stored: StoredRequest, 
       // A whole request must match its record by itself. One that lost a credential cannot.
       payload: () => ({ ...payload, isLossy: false, ...(!stored.isWhole && { requestHash: record.requestHash }) }),
       classify(result) {
-        const label = source.isHttp && doubtfulStatus(result);
-        return label ? { kind: "retryable", label } : classify(source, result);
+        const status = source.isHttp && doubtfulStatus(result);
+        return status
+          ? { kind: "retryable", label: `resumed to ${Object(result).statusCode}` }
+          : classify(source, result);
       },
       loggable: source.loggable,
       mendRedacted: source.mendRedacted,

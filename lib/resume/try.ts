@@ -61,6 +61,7 @@ export async function tryRequest(link: Link, record: KeyRecord, context: LambdaC
     (stored.missed && `withheld ${stored.missed}`.slice(0, 100)) ||
     (isInvalid && "invalid_payload") ||
     (reason === "idempotency_key_reused_with_different_payload" && "payload_changed") ||
-    (arrival.source.isHttp && (doubtfulStatus(answer) ?? doubtfulStatus(error)));
+    (arrival.source.isHttp &&
+      (doubtfulStatus(outcome.kind === "result" ? outcome.result : answer) ?? doubtfulStatus(error)));
   return hopeless ? { kind: "hopeless", reason: hopeless, error } : { kind: "failed", reason, error };
 }

@@ -1,11 +1,17 @@
-import { UpdateCommand } from "@aws-sdk/lib-dynamodb";
+import { randomUUID } from "node:crypto";
+import { DescribeTableCommand } from "@aws-sdk/client-dynamodb";
+import { PutCommand, UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import middy from "@middy/core";
-import { idempotency, idempotent } from "lambda-idempotency-kit";
+import { idempotency, idempotent, idempotentFunction } from "lambda-idempotency-kit";
+import { awsSdk } from "lambda-idempotency-kit/capture";
+import { idempotency as forExpress } from "lambda-idempotency-kit/express";
+import { idempotency as forHono } from "lambda-idempotency-kit/hono";
 import { resumer } from "lambda-idempotency-kit/resume";
-import { lambdaContext } from "lambda-idempotency-kit/testing";
+import { lambdaContext, startDynamoDbLocal } from "lambda-idempotency-kit/testing";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
-import { resumeAgain } from "../../lib/format/resume.ts";
+import { OPEN_INDEX_ATTRIBUTES, resumeAgain } from "../../lib/format/resume.ts";
+import { World } from "../../lib/testing/crash/world.ts";
 import { gate, never, watchedClient } from "../support/faults.ts";
 import { bodyOf, isReplay, passTime } from "../support/kit.ts";
 import { MINUTE, setUpWallet } from "./wallet.ts";
@@ -67,6 +73,66 @@ describe("a request whose client never returns", () => {
     const { wallet } = await cutOff("after", { after: async (_, once) => void (await wallet.charge(once, "receipt")) });
     expect(await wallet.resume()).toMatchObject({ finished: 1 });
     expect(wallet.charges.map(({ name }) => name)).toEqual(["charge", "receipt"]);
+  });
+
+  test("keeps what tells its caller from another with the same key", async () => {
+    const { wallet } = await cutOff("after");
+    const { marks } = await wallet.record("k");
+    await wallet.resume();
+    expect(marks).toBeDefined();
+    expect(await wallet.record("k")).toMatchObject({ status: "completed", marks });
+  });
+
+  test("commits its own writes once under `capture`", async () => {
+    const wallet = await setUpWallet({
+      capture: awsSdk(),
+      async after() {
+        await wallet.local.client.send(
+          new PutCommand({ TableName: wallet.ordersTable, Item: { id: randomUUID(), key: "k" } }),
+        );
+        if (wallet.events.length === 2) throw new RangeError();
+      },
+    });
+    await wallet.cutOff("after", wallet.request("k"));
+    for (const finished of [0, 1]) {
+      passTime(3 * MINUTE);
+      expect(await wallet.resume()).toMatchObject({ finished });
+    }
+    expect(await wallet.ordersFor("k")).toHaveLength(1);
+  });
+
+  test("is finished in a table that the kit shares", async () => {
+    const wallet = await setUpWallet();
+    const [openShard, createdAtMs] = ["idempotency.openShard", "idempotency.createdAtMs"];
+    const keySchema = (hash, range) => [
+      { AttributeName: hash, KeyType: "HASH" },
+      { AttributeName: range, KeyType: "RANGE" },
+    ];
+    const name = await wallet.local.createTable({
+      TableName: "single",
+      KeySchema: keySchema("PK", "SK"),
+      AttributeDefinitions: ["PK", "SK", openShard, createdAtMs].map((AttributeName) => ({
+        AttributeName,
+        AttributeType: AttributeName === createdAtMs ? "N" : "S",
+      })),
+      GlobalSecondaryIndexes: [
+        {
+          IndexName: "open",
+          KeySchema: keySchema(openShard, createdAtMs),
+          Projection: {
+            ProjectionType: "INCLUDE",
+            NonKeyAttributes: OPEN_INDEX_ATTRIBUTES.map((member) => `idempotency.${member}`),
+          },
+        },
+      ],
+    });
+    const table = { name, partitionKey: "PK", sortKey: "SK", ttlAttribute: "ttl" };
+    const handler = idempotent(wallet.topUp, { ...wallet.options, table });
+    await wallet.cutOff("after", wallet.request("k"), handler);
+    passTime(3 * MINUTE);
+    expect(await wallet.resume([handler])).toMatchObject({ open: 1, finished: 1 });
+    expect(await wallet.resume([handler])).toMatchObject({ open: 0 });
+    expect(await wallet.account("k")).toMatchObject({ credits: 1 });
   });
 
   test("is finished by a resumer from a second copy of the kit", async () => {
@@ -290,11 +356,12 @@ describe("a run", () => {
       },
     });
     for (const key of ["hangs", "fine"]) await wallet.cutOff("after", wallet.request(key));
-    passTime(3 * MINUTE);
-    // The first reading sets each try's time. Later ones leave plenty, whatever the machine's speed.
-    const times = [4000];
-    const context = { ...lambdaContext(), getRemainingTimeInMillis: () => times.at(-1) };
-    expect(await resumer([wallet.handler], { observe() {} })({}, context)).toMatchObject({ finished: 1, failed: 1 });
+    const world = new World(Date.now() + 3 * MINUTE, 1000);
+    const resume = (context) => resumer([wallet.handler], { observe() {} })({}, context);
+    const ending = await world.run(
+      () => world.invoke(resume, { timeoutMs: 600_000, route: (call) => call.send() }).ended,
+    );
+    expect(ending).toMatchObject({ kind: "returned", value: { finished: 1, failed: 1 } });
   });
 
   test("starts nothing in the last quarter of its time", async () => {
@@ -332,10 +399,10 @@ describe("a run", () => {
 });
 
 describe("set-up", () => {
-  test("a table without the index serves requests, and only the resumer asks for it", async () => {
+  test("a table without the index serves requests, only the resumer asks for it, and a local one is given it", async () => {
     const wallet = await setUpWallet();
     const table = await wallet.local.createTable({
-      TableName: "old",
+      TableName: "old-idempotency",
       KeySchema: [{ AttributeName: "pk", KeyType: "HASH" }],
       AttributeDefinitions: [{ AttributeName: "pk", AttributeType: "S" }],
     });
@@ -343,6 +410,10 @@ describe("set-up", () => {
     const event = await wallet.cutOff("after", undefined, handler);
     expect((await wallet.send(event, handler)).statusCode).toBe(201);
     await expect(wallet.resume([handler])).rejects.toThrow(/needs the index "open".*openShard/);
+
+    await startDynamoDbLocal({ tablePrefix: table.replace(/idempotency$/, "") });
+    const { Table } = await wallet.local.client.send(new DescribeTableCommand({ TableName: table }));
+    expect(Table.GlobalSecondaryIndexes).toMatchObject([{ IndexName: "open" }]);
   });
 
   const handle = () => {};
@@ -350,6 +421,13 @@ describe("set-up", () => {
   test.for([
     ["no operation", () => resumable({ operation: undefined }), /operation/],
     ["the middleware", () => idempotency({ operation: "a", resumable: true }), /`idempotent`/],
+    ["Hono", () => forHono({ operation: "a", resumable: true, tenant: handle }), /`idempotent`/],
+    ["Express", () => forExpress({ operation: "a", resumable: true, tenant: handle }), /`idempotent`/],
+    [
+      "a plain function",
+      () => idempotentFunction(handle, { operation: "a", key: handle, resumable: true }),
+      /`idempotent`/,
+    ],
     ["a handler that is not resumable", () => resumer([resumable({ resumable: false })]), /resumable: true/],
     ["a Middy chain", () => resumer([middy(resumable())]), /Middy/],
     ["no handlers", () => resumer([]), /handlers/],

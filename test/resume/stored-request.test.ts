@@ -46,13 +46,25 @@ const sns = {
   Signature: SECRET,
   UnsubscribeUrl: `https://sns.example/${SECRET}`,
 };
+const PAYLOAD = '{"token":"tok_visa"}';
+const base64 = (text) => Buffer.from(text).toString("base64");
+const kinesis = (data) => ({ Records: [{ eventID: "k", kinesis: { data, sequenceNumber: "1" } }] });
+const kafka = { topic: "t", partition: 0, offset: 1, timestamp: 1, value: base64(PAYLOAD), headers: [{ a: SECRET }] };
+const lattice = {
+  version: "2.0",
+  method: "POST",
+  path: `/top-ups?token=${SECRET}`,
+  headers: { "idempotency-key": ["k"], authorization: [SECRET] },
+  requestContext: { serviceArn: "s", identity: { principal: SECRET } },
+  body: PAYLOAD,
+};
 const byId = { key: () => "k" };
 const verify = (_body, { "x-anything": signature }) => signature === SECRET && "k";
 
 /** Cuts the event off after its charge, and resumes it. Gives what the table held in between, and the resumed event. */
 async function resumed(event, options = {}, wrap = idempotent) {
   const wallet = await setUpWallet(options);
-  const handler = wrap(wallet.topUp, wallet.options);
+  const handler = wrap(wallet.topUp, { ...wallet.options, ...(wrap === idempotentBatch && { onError() {} }) });
   await wallet.cutOff("after", event, handler);
   const [{ request, ...record }] = await scan(wallet.local, wallet.local.table);
   const stored = `${JSON.stringify(record)}${inflateRawSync(request)}`;
@@ -76,6 +88,11 @@ describe("no credential is stored, and the request finishes with its payload", (
     ["a load balancer", alb, { tenant: () => "t" }],
     ["a webhook", httpApiEvent({ ...http, user: null }), { verify }, idempotentWebhook],
     ["a queue", sqs('{"token":"tok_visa"}'), {}, idempotentBatch],
+    ["VPC Lattice", lattice, { tenant: () => "t" }],
+    ["Kinesis", kinesis(base64(PAYLOAD)), {}, idempotentBatch],
+    ["Kinesis, decoded by a middleware", kinesis(JSON.parse(PAYLOAD)), {}, idempotentBatch],
+    ["Kafka", { eventSource: "aws:kafka", eventSourceArn: "c", records: { "t-0": [kafka] } }, {}, idempotentBatch],
+    ["a pipe", [{ eventSource: "aws:kinesis", eventID: "k", data: base64(PAYLOAD) }], {}, idempotentBatch],
     ["SNS", { Records: [{ Sns: sns }] }],
     ["EventBridge", { id: "k", "detail-type": "t", detail: { token: "tok_visa" } }],
   ])("from %s", async ([, event, options, wrap]) => {
@@ -188,7 +205,24 @@ describe("off HTTP", () => {
   });
 });
 
+test("an abandoned webhook is refused without the 410 that makes a sender drop the endpoint", async () => {
+  const wallet = await setUpWallet();
+  const handler = idempotentWebhook(wallet.topUp, { ...wallet.options, verify });
+  const event = await wallet.cutOff("before", httpApiEvent(http), handler);
+  passTime(3 * MINUTE);
+  await wallet.resume([handler]);
+  const late = await wallet.send(event, handler);
+  expect({ status: late.statusCode, code: bodyOf(late).code }).toEqual({ status: 409, code: "request_abandoned" });
+});
+
 describe("what is not stored", () => {
+  test("the response to a resumed request that had no key", async () => {
+    const after = () => ({ statusCode: 201, body: SECRET });
+    const { wallet, key, run } = await resumed(httpApiEvent({ body: {} }), { required: false, after });
+    expect(run).toMatchObject({ finished: 1 });
+    expect(JSON.stringify(await wallet.record(key))).not.toContain(SECRET);
+  });
+
   test("a request too large for its record is refused before its step runs", async () => {
     const wallet = await setUpWallet({ before: (_, once) => wallet.charge(once).catch(() => ({ statusCode: 200 })) });
     const response = await wallet.send(wallet.request("k", { body: { a: randomBytes(260_000).toString("base64") } }));
