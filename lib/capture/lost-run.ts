@@ -2,8 +2,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { errorName } from "../base/errors.ts";
 import type { Attempt } from "../engine/attempt.ts";
+import type { Failure } from "../engine/attempt-view.ts";
 import { type Outcome, retryLater, thrown } from "../engine/outcome.ts";
-import type { Failure } from "../engine/owner.ts";
 import type { NotWritten } from "../store/key-table.ts";
 
 /** Bounds the runs where the invocation has no deadline. Each lost race is another request's success. */

@@ -4,12 +4,12 @@ import { IdempotencyError } from "../base/errors.ts";
 import type { Observation, ObservationType } from "../base/observe.ts";
 import type { Span } from "../base/trace.ts";
 import { derivedId } from "../format/record.ts";
+import type { AttemptView } from "./attempt-view.ts";
 import { requestStorage } from "./current.ts";
 import type { Idempotency, StepOptions, Transaction } from "./handler-api.ts";
 import type { KeyedRequest } from "./identify.ts";
 import type { Exit } from "./outcome.ts";
 import { thrown } from "./outcome.ts";
-import type { Owner } from "./owner.ts";
 import type { Ownership } from "./ownership.ts";
 import { StepRunner } from "./steps/runner.ts";
 import { StagedTransaction } from "./transaction.ts";
@@ -38,7 +38,7 @@ export function refuseSecondLayer({ invocation, settings, pk }: KeyedRequest): v
 }
 
 /** One run of the handler: what it is given, and what it has staged so far. */
-export class Attempt implements Owner {
+export class Attempt implements AttemptView {
   readonly request: KeyedRequest;
   readonly ownership: Ownership;
   readonly span: Span;

@@ -1,6 +1,6 @@
+import type { Failure } from "./attempt-view.ts";
 // What the engine needs of `/capture`. Types only: a Lambda that does not capture carries none of it.
 import type { Exit } from "./outcome.ts";
-import type { Failure } from "./owner.ts";
 import type { Staged } from "./transaction.ts";
 
 /** The handler's own writes in one run, as the end of its attempt sees them. */

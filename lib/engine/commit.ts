@@ -3,27 +3,27 @@ import { startSpan } from "../base/trace.ts";
 import { completed, withEvents } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
 import { packResponse, responseJson } from "../store/responses.ts";
+import type { AttemptView, Failure } from "./attempt-view.ts";
 import type { KeyedRequest } from "./identify.ts";
-import type { Failure, Owner } from "./owner.ts";
 import type { Verdict } from "./source.ts";
 import { classify } from "./source.ts";
 import type { Staged } from "./transaction.ts";
 /** Stores the result with what was staged, in one write. Gives the reason if that did not go through. */
 export async function commit(
-  owner: Owner,
+  attempt: AttemptView,
   result: unknown,
   verdict: Verdict,
   staged: Staged,
 ): Promise<Failure | undefined> {
-  const { request, ownership } = owner;
+  const { request, ownership } = attempt;
   const { settings, table } = request;
   const { record } = ownership;
   const isKept = !request.isKeyless && !isStream(result) && !isStream((result as Untyped)?.body);
-  const stored = settings.redact ? await redacted(result, request) : { result };
+  const stored = settings.redact && result !== undefined ? await redacted(result, request) : { result };
   const json = isKept && stored && responseJson(stored.result);
   const changes = completed(record, settings.ttlSeconds);
   const packed = json ? packResponse(json, record, changes.expiresAt, table.layout, staged.room) : undefined;
-  const ids = verdict.kind === "success" ? [...owner.ids] : [];
+  const ids = verdict.kind === "success" ? [...attempt.ids] : [];
   const storedVerdict = settings.redact ? stored && classify(request.source, stored.result) : verdict;
   const created = storedVerdict?.createdResource;
   const made = (created && request.isKeyless ? request.source.loggable?.(created) : created) ?? ids[0];
@@ -39,9 +39,9 @@ export async function commit(
   }
   if (written.kind !== "written") return staged.explain(written);
   if (!request.isKeyless) settings.cache?.keep(written.record);
-  owner.report("commit", { made, transition: "processing->completed" });
+  attempt.report("commit", { made, transition: "processing->completed" });
   if (!packed && !request.isKeyless)
-    owner.report("not_replayable", { made, reason: stored ? undefined : "redact_failed" });
+    attempt.report("not_replayable", { made, reason: stored ? undefined : "redact_failed" });
   return undefined;
 }
 

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { errorName } from "../base/errors.ts";
 import type { Attempt } from "./attempt.ts";
+import type { ConditionResult, Failure } from "./attempt-view.ts";
 import type { Captured } from "./capture.ts";
 import { commit } from "./commit.ts";
 import { keyIsHeld, storeUnavailable } from "./duplicate.ts";
 import type { Exit, Outcome } from "./outcome.ts";
-import { inProgress, refuse, retryLater, thrown } from "./outcome.ts";
-import type { Failure } from "./owner.ts";
+import { dataChanged, inProgress, refuse, retryLater, thrown } from "./outcome.ts";
 import type { LetGo } from "./ownership.ts";
 import { classify } from "./source.ts";
 import { type Staged, StagedTransaction } from "./transaction.ts";
@@ -42,21 +42,17 @@ export async function endAttempt(attempt: Attempt, exit: Exit): Promise<Outcome 
     // A 4xx that is not stored keeps the captured writes: a failed login must count. Other failures discard them.
     const unkept = await capturedIn(attempt)?.commitIfRefused(exit);
     if (unkept) return await afterFailure(attempt, unkept, how);
-    if (exit.kind === "thrown") return await release(attempt, errorName(exit.error), exit);
+    if (exit.kind === "thrown") return await letGo(attempt, "release", errorName(exit.error), exit);
     // The handler caught the refusal of a write. The rest must not commit, nor be taken for a success.
-    if (spoiledBy)
-      return await attempt.ownership.letGo(
-        how,
-        errorName(spoiledBy),
-        verdict?.kind === "success" ? thrown(spoiledBy) : exit,
-      );
+    const spoiled = verdict?.kind === "success" ? thrown(spoiledBy) : exit;
+    if (spoiledBy) return await letGo(attempt, how, errorName(spoiledBy), spoiled);
     // The handler returned without seeing a step through.
     const unsettled = steps.blocksCommit(verdict);
     if (unsettled) return await afterFailure(attempt, unsettled, how);
     return await afterResult(attempt, exit.result, attempt.staged, how);
   } catch (error) {
     // DynamoDB will never accept the write, or `onConditionFailed` threw.
-    return attempt.ownership.letGo(how, errorName(error), thrown(error));
+    return letGo(attempt, how, errorName(error), thrown(error));
   }
 }
 
@@ -68,77 +64,65 @@ async function afterResult(
 ): Promise<Outcome | Rerun> {
   const exit: Exit = { kind: "result", result };
   const verdict = classify(attempt.request.source, result);
-  if (verdict.kind === "retryable") return giveUp(attempt, how, `${verdict.label}`, exit);
+  if (verdict.kind === "retryable") return letGo(attempt, how, `${verdict.label}`, exit);
   const write = (all: Staged): Promise<Failure | undefined> => commit(attempt, result, verdict, all);
   const failure = await (capturedIn(attempt)?.commit(staged, write) ?? write(staged));
   return failure ? afterFailure(attempt, failure, how) : exit;
 }
 
 async function afterFailure(attempt: Attempt, failure: Failure, how: LetGo): Promise<Outcome | Rerun> {
-  const { ownership, request, steps } = attempt;
   switch (failure.kind) {
     // An outside call may have been made. The retry looks it up.
     case "step-unknown": {
       const { step, retryAfterMs, cause } = failure;
-      attempt.report("step_unknown", {
-        step,
-        reason: cause === undefined ? undefined : errorName(cause),
-        error: cause,
-      });
-      return release(attempt, "outcome_unknown", callUnknown(retryAfterMs, cause));
+      attempt.report("step_unknown", { step, reason: cause ? errorName(cause) : undefined, error: cause });
+      return letGo(attempt, "release", "outcome_unknown", callUnknown(retryAfterMs, cause));
     }
     // Nothing that was captured has left the process.
     case "run-lost":
-      return (await failure.rerun()) ? { kind: "rerun" } : release(attempt, failure.reason, failure.otherwise);
+      return (await failure.rerun()) ? { kind: "rerun" } : letGo(attempt, "release", failure.reason, failure.otherwise);
     // A step was refused before its intent.
     case "refused":
-      return release(attempt, failure.refusal.code, failure);
+      return letGo(attempt, "release", failure.refusal.code, failure);
     // Another attempt has the key, so this one is a duplicate.
     case "blocked":
-      return ownership.lost(failure.record);
+      return attempt.ownership.lost(failure.record);
     case "unavailable": {
-      const outcome = storeUnavailable(failure, request);
+      const outcome = storeUnavailable(failure, attempt.request);
       // The write may yet land: leave. After a conflict or throttling, nothing was applied.
       if (failure.why === "unknown") return outcome;
-      return giveUp(attempt, how, failure.why === "conflict" ? "transaction_conflict" : failure.why, outcome);
+      return letGo(attempt, how, failure.why === "conflict" ? "transaction_conflict" : failure.why, outcome);
     }
-    case "condition-failed": {
-      const { result, isInformed } = await failure.ask();
-      if (result === "rerun" && how === "release" && (await pauseForRerun(attempt))) return { kind: "rerun" };
-      const recorded = ownership.record.steps;
-      const mayRefuse = isInformed && !steps.blocksCommit({ kind: "final-error" });
-      // Money may have moved, so no error is final. The retry reads the new state.
-      if (result === "rerun" || (recorded && !mayRefuse)) {
-        if (recorded) attempt.report("conflict_after_step");
-        request.warn(result !== undefined && result !== "rerun" && AFTER_STEP);
-        return giveUp(
-          attempt,
-          how,
-          "conflict_after_step",
-          retryLater("outcome_unknown", "The data changed while this request ran."),
-        );
-      }
-      // The write's `onConditionFailed` takes the place of the result, and of all that was staged.
-      if (result !== undefined) {
-        const answer = (await request.source.asResult?.(result)) ?? result;
-        return afterResult(attempt, answer, new StagedTransaction(attempt, "commit"), how);
-      }
-      return giveUp(attempt, how, "business_conflict", refuse("business_conflict", CONFLICT));
-    }
+    case "condition-failed":
+      return afterFailedCondition(attempt, await failure.ask(), how);
   }
+}
+
+async function afterFailedCondition(attempt: Attempt, asked: ConditionResult, how: LetGo): Promise<Outcome | Rerun> {
+  const { ownership, request, steps } = attempt;
+  const { result, isInformed } = asked;
+  // What the handler read has changed, and it asks to read again.
+  if (result === "rerun" && how === "release" && (await pauseForRerun(attempt))) return { kind: "rerun" };
+  // Money may have moved, so no error is final. The retry reads the new state.
+  if (ownership.record.steps && (result === "rerun" || !isInformed || steps.blocksCommit({ kind: "final-error" }))) {
+    attempt.report("conflict_after_step");
+    request.warn(result !== undefined && result !== "rerun" && AFTER_STEP);
+    return letGo(attempt, how, "conflict_after_step", dataChanged());
+  }
+  if (result === "rerun") return letGo(attempt, how, "lost_race", dataChanged());
+  if (result === undefined) return letGo(attempt, how, "business_conflict", refuse("business_conflict", CONFLICT));
+  // The write's `onConditionFailed` takes the place of the result, and of all that was staged.
+  const replacement = (await request.source.asResult?.(result)) ?? result;
+  return afterResult(attempt, replacement, new StagedTransaction(attempt, "commit"), how);
 }
 
 export function capturedIn(attempt: Attempt): Captured | undefined {
   return attempt.request.settings.capture?.of(attempt);
 }
 
-function release(attempt: Attempt, reason: string, outcome: Outcome): Promise<Outcome> {
-  return giveUp(attempt, "release", reason, outcome);
-}
-
-/** A held key has one answer, now and for every retry. */
-function giveUp({ ownership }: Attempt, how: LetGo, reason: string, outcome: Outcome): Promise<Outcome> {
-  return ownership.letGo(how, reason, how === "held" ? keyIsHeld() : outcome);
+/** A held key has one answer, now and for every retry. A mistake is still thrown, to reach the logs. */
+function letGo({ ownership }: Attempt, how: LetGo, reason: string, outcome: Outcome): Promise<Outcome> {
+  return ownership.letGo(how, reason, how === "held" && outcome.kind !== "thrown" ? keyIsHeld() : outcome);
 }
 
 /** `false` if there is to be no rerun. The pause is random, so that rivals do not meet again. */

@@ -35,3 +35,7 @@ export function returnOrThrow(outcome: Outcome): unknown {
   if (outcome.kind === "thrown") throw outcome.error;
   return outcome.result;
 }
+
+export function dataChanged(): Refused {
+  return retryLater("outcome_unknown", "The data changed while this request ran.");
+}

@@ -9,8 +9,8 @@ import { outboxItem } from "../format/outbox-event.ts";
 import { derivedId } from "../format/record.ts";
 import { translationOf } from "../store/client.ts";
 import type { NotWritten } from "../store/key-table.ts";
+import type { AttemptView, ConditionResult, Failure } from "./attempt-view.ts";
 import type { Transaction, WriteOptions } from "./handler-api.ts";
-import type { ConditionResult, Failure, Owner } from "./owner.ts";
 
 // DynamoDB allows 100 actions and 4 MiB. The key's record takes one action and, response aside, under 140 KB.
 const MAX_ACTIONS = 99;
@@ -41,23 +41,23 @@ export class StagedTransaction {
   readonly eventIds: string[] = [];
   readonly #writes: Marshalled[] = [];
   readonly #conditionResults: unknown[] = [];
-  readonly #owner: Owner;
+  readonly #attempt: AttemptView;
   readonly #name: string;
   #bytes = 0;
   #sealed = false;
 
   /** Plain functions, so that a handler can destructure them. */
   readonly api: Transaction = {
-    put: (input, options) => this.#owner.orSpoil(() => this.#stage("Put", input, options)),
-    update: (input, options) => this.#owner.orSpoil(() => this.#stage("Update", input, options)),
-    delete: (input, options) => this.#owner.orSpoil(() => this.#stage("Delete", input, options)),
-    check: (input, options) => this.#owner.orSpoil(() => this.#stage("ConditionCheck", input, options)),
-    emit: (type, data, options) => this.#owner.orSpoil(() => this.#emit(type, data, options)),
+    put: (input, options) => this.#attempt.orSpoil(() => this.#stage("Put", input, options)),
+    update: (input, options) => this.#attempt.orSpoil(() => this.#stage("Update", input, options)),
+    delete: (input, options) => this.#attempt.orSpoil(() => this.#stage("Delete", input, options)),
+    check: (input, options) => this.#attempt.orSpoil(() => this.#stage("ConditionCheck", input, options)),
+    emit: (type, data, options) => this.#attempt.orSpoil(() => this.#emit(type, data, options)),
   };
 
   /** `name` keeps the ids of one transaction's events apart from another's. */
-  constructor(owner: Owner, name: string) {
-    this.#owner = owner;
+  constructor(attempt: AttemptView, name: string) {
+    this.#attempt = attempt;
     this.#name = name;
   }
 
@@ -77,7 +77,7 @@ export class StagedTransaction {
   }
 
   async #ask(written: NotWritten & { kind: "condition-failed" }): Promise<ConditionResult> {
-    const { client } = this.#owner.request.settings;
+    const { client } = this.#attempt.request.settings;
     for (const { position, item } of written.failed) {
       const given = this.#conditionResults[position];
       const isFunction = typeof given === "function";
@@ -93,7 +93,7 @@ export class StagedTransaction {
   }
 
   #emit(type: string, data: unknown, options: EmitOptions = {}): void {
-    const { request, ownership, ids } = this.#owner;
+    const { request, ownership, ids } = this.#attempt;
     const { settings, scope, trace } = request;
     const { version, subject = scope.resource || ids.values().next().value } = options;
     request.warn(unknownOptions(options, ["subject", "version"]));
@@ -117,7 +117,7 @@ export class StagedTransaction {
     const write: Marshalled = { ...input };
     const part = action === "Put" ? "Item" : "Key";
     if (!write.TableName || !write[part]) throw invalidWrite(`A ${action} needs a TableName and its ${part}.`);
-    const { settings, warn } = this.#owner.request;
+    const { settings, warn } = this.#attempt.request;
     const known = WRITE_MEMBERS.concat(part, action === "Update" ? "UpdateExpression" : []);
     const ignored = unknownOptions(input, known);
     if (/`(expected|condition\w*)` is/i.test(`${ignored}`))
@@ -136,7 +136,7 @@ export class StagedTransaction {
   }
 
   #add(action: keyof TransactWriteItem, write: Marshalled, options?: WriteOptions): void {
-    this.#owner.assertOpen();
+    this.#attempt.assertOpen();
     if (this.#sealed) {
       throw new IdempotencyError("attempt_ended", "This step's transaction has been sent. Stage inside `prepare`.");
     }

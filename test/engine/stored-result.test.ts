@@ -1,8 +1,9 @@
 import { PassThrough, Readable } from "node:stream";
 import middy from "@middy/core";
-import { idempotency } from "lambda-idempotency-kit";
+import { idempotency, idempotentBatch } from "lambda-idempotency-kit";
 import { httpApiEvent, lambdaContext } from "lambda-idempotency-kit/testing";
 import { describe, expect, test, vi } from "vitest";
+import { sqsRecord } from "../support/events.ts";
 import { bodyOf, isReplay, post, scan } from "../support/kit.ts";
 import { setUpWatchedKit } from "../support/watching.ts";
 
@@ -89,4 +90,10 @@ test.each([
   expect(await ordersFor(now.key)).toHaveLength(1);
   expect(JSON.stringify(await scan(local, local.table))).not.toContain("s3cret");
   expect(now.seen.map(({ type }) => type)).toEqual(["new", "commit"]);
+});
+
+test("a `redact` that is shared with a consumer leaves its redeliveries alone", async () => {
+  const handler = idempotentBatch(async () => {}, { ...options, redact: (response) => delete response.cookies });
+  const event = { Records: [sqsRecord({ n: 1 })] };
+  for (const _delivery of [1, 2]) expect(await handler(event, lambdaContext())).toEqual({ batchItemFailures: [] });
 });

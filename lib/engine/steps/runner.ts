@@ -2,9 +2,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { checkNumber, unknownOptions } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import type { StepRecord } from "../../format/record.ts";
+import type { AttemptView, Failure } from "../attempt-view.ts";
 import type { StepOptions } from "../handler-api.ts";
 import { warnOfRedrive } from "../identify.ts";
-import type { Failure, Owner } from "../owner.ts";
 import type { Verdict } from "../source.ts";
 import { runStep } from "./step.ts";
 
@@ -16,18 +16,18 @@ export class StepRunner {
   /** Set when a step could not go on. */
   interruption: Failure | undefined;
   running = 0;
-  readonly #owner: Owner;
+  readonly #attempt: AttemptView;
   readonly #reached: string[] = [];
   readonly #finished: string[] = [];
 
-  constructor(owner: Owner) {
-    this.#owner = owner;
+  constructor(attempt: AttemptView) {
+    this.#attempt = attempt;
   }
 
   async run(name: string, options: StepOptions<unknown>): Promise<unknown> {
-    const owner = this.#owner;
-    owner.assertOpen();
-    owner.orSpoil(() => this.#check(name, options));
+    const attempt = this.#attempt;
+    attempt.assertOpen();
+    attempt.orSpoil(() => this.#check(name, options));
     const interrupt = (failure: Failure, cause?: unknown): never => {
       this.interruption ??= failure;
       const message = `Step ${JSON.stringify(name)} cannot go on. The kit answers this request.`;
@@ -40,12 +40,12 @@ export class StepRunner {
       const isNew = !this.#recorded.some((step) => step.name === name);
       const missed = isNew && (await this.#neverReached());
       if (missed) {
-        owner.request.warn(
+        attempt.request.warn(
           `Step ${JSON.stringify(name)} came before the recorded ${JSON.stringify(missed)}. Keep steps' names and order, or resolve the key.`,
         );
         interrupt({ kind: "step-unknown", step: missed });
       }
-      const result = await runStep(owner, name, options, interrupt);
+      const result = await runStep(attempt, name, options, interrupt);
       this.#finished.push(name);
       return result;
     } finally {
@@ -63,18 +63,18 @@ export class StepRunner {
   }
 
   get #recorded(): StepRecord[] {
-    return this.#owner.ownership.record.steps ?? [];
+    return this.#attempt.ownership.record.steps ?? [];
   }
 
   async #neverReached(): Promise<string | undefined> {
     const missed = (): string | undefined => this.#recorded.find(({ name }) => !this.#reached.includes(name))?.name;
-    const patienceMs = Math.min(REACH_WITHIN_MS, this.#owner.request.invocation.remainingMs() / 4);
+    const patienceMs = Math.min(REACH_WITHIN_MS, this.#attempt.request.invocation.remainingMs() / 4);
     for (let waitedMs = 0; missed() && waitedMs < patienceMs; waitedMs += 50) await sleep(50);
     return missed();
   }
 
   #check(name: string, options: Partial<StepOptions<unknown>>): void {
-    const { ownership, request } = this.#owner;
+    const { ownership, request } = this.#attempt;
     const refuseIf = (isWrong: unknown, what: unknown): void => {
       if (isWrong) throw new IdempotencyError("invalid_step", `Step ${JSON.stringify(name)} ${what}.`);
     };

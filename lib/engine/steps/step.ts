@@ -3,20 +3,20 @@ import type { ObservationType } from "../../base/observe.ts";
 import { usableMs, within } from "../../base/time.ts";
 import { derivedId, fitsRecord, MAX_STEPS_BYTES, type StepRecord } from "../../format/record.ts";
 import { type Changes, withEvents, withStep } from "../../format/transitions.ts";
+import type { AttemptView, Failure } from "../attempt-view.ts";
 import type { Recovery, StepOptions } from "../handler-api.ts";
-import type { Failure, Owner } from "../owner.ts";
 import { StagedTransaction } from "../transaction.ts";
 
 const DEFAULT_SETTLE_MS = 30_000;
 
 /** Stores the intent, makes the call, stores its result. `interrupt` throws, to stop the handler. */
 export async function runStep(
-  owner: Owner,
+  attempt: AttemptView,
   name: string,
   options: StepOptions<unknown>,
   interrupt: (failure: Failure, cause?: unknown) => never,
 ): Promise<unknown> {
-  const { ownership, request } = owner;
+  const { ownership, request } = attempt;
   const { timeoutMs, settleMs = DEFAULT_SETTLE_MS } = options;
   const stepKey = derivedId(ownership.record, "step", name);
   const nextDeadlineMs = (): number => (timeoutMs ? Math.ceil(Date.now() + timeoutMs) : ownership.record.leaseEndsAtMs);
@@ -28,13 +28,13 @@ export async function runStep(
     interrupt({ kind: "step-unknown", step: name, retryAfterMs, cause }, cause);
 
   async function save(step: StepRecord, prepare?: typeof options.prepare, more?: Changes): Promise<void> {
-    const staged = new StagedTransaction(owner, `step ${name}`);
+    const staged = new StagedTransaction(attempt, `step ${name}`);
     await prepare?.(staged.api);
     staged.seal();
     const written = await ownership.write((record) => {
       // Checked in its turn: the write before may have been another step's failed condition, whose result is about to be stored.
-      owner.assertOpen();
-      return { ...withStep(record, step), ...withEvents(record, staged.eventIds), ids: [...owner.ids], ...more };
+      attempt.assertOpen();
+      return { ...withStep(record, step), ...withEvents(record, staged.eventIds), ids: [...attempt.ids], ...more };
     }, staged.actions);
     if (written.kind !== "written") interrupt(staged.explain(written));
   }
@@ -46,7 +46,7 @@ export async function runStep(
     // Refusing it on every retry would leave the key stuck. The step stays open, so a later attempt looks it up again.
     else if (how === "step_recovered") request.warn(tooLarge);
     else throw new IdempotencyError("invalid_step", tooLarge);
-    owner.report(how, { step: name });
+    attempt.report(how, { step: name });
     return resultOf(done);
   }
 
@@ -77,8 +77,8 @@ export async function runStep(
     runs: (earlier?.runs ?? 0) + 1,
   };
   await save(intent, earlier ? undefined : options.prepare, more);
-  owner.assertOpen();
-  owner.report("step_started", { step: name });
+  attempt.assertOpen();
+  attempt.report("step_started", { step: name });
   // A process frozen since its intent has no time left, and makes no call: another attempt may have called in its place.
   const value = await within(timeUntil(intent.deadlineMs), (signal) => options.run(stepKey, signal)).catch((cause) =>
     giveUp(0, cause),

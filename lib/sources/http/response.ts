@@ -62,9 +62,9 @@ export function problemResponse(status: number, members: object, headers?: Recor
 export function refusalResponse(
   { code, message, details }: Refusal,
   event: HttpEvent,
-  mismatchStatus = 409,
+  mismatchStatus?: number,
 ): HttpResponse {
-  const status = code === "idempotency_key_reused_with_different_payload" ? mismatchStatus : REFUSAL_STATUS[code];
+  const status = (code === "idempotency_key_reused_with_different_payload" && mismatchStatus) || REFUSAL_STATUS[code];
   const { retryAfterSeconds, resource, issues } = details;
   // Stripe's SDKs take any body without an `error` member for a success, whatever its status.
   const error = headerValues(event, "user-agent")[0]?.startsWith("Stripe/") ? { code, message } : undefined;

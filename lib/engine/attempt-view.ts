@@ -3,8 +3,8 @@ import type { NotWritten } from "../store/key-table.ts";
 import type { KeyedRequest } from "./identify.ts";
 import type { Outcome, Refused } from "./outcome.ts";
 import type { Ownership } from "./ownership.ts";
-/** The attempt that owns a key, as its transactions and its steps see it. */
-export interface Owner {
+/** An attempt, as its transactions and its steps see it. */
+export interface AttemptView {
   readonly request: KeyedRequest;
   readonly ownership: Ownership;
   /** What `id()` has given out. */
