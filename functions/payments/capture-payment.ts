@@ -24,7 +24,7 @@ export const capturePayment = idempotent(
     const provider = await stripeProvider();
     const outcome = await once.step(
       "capture",
-      providerStep(payment, {
+      providerStep(once, payment, {
         prepare: (tx) => beginCapture(tx, payment, once.key, { ...order.captures, [captureId]: payment.payment_id }),
         call: (key) => provider.capture(payment, key),
         find: () => provider.findCharge(payment),

@@ -38,7 +38,7 @@ export const createPayment = idempotent(
     // 1. Store the payment, and get the provider's id for it. No money moves, so to recover is to ask again.
     let outcome = await once.step(
       "open",
-      providerStep(pending, {
+      providerStep(once, pending, {
         prepare: (tx) => beginPayment(tx, pending),
         call: open,
         find: open,
@@ -50,7 +50,7 @@ export const createPayment = idempotent(
       const opened = { ...pending, provider_reference: outcome.provider_reference };
       outcome = await once.step(
         "charge",
-        providerStep(opened, {
+        providerStep(once, opened, {
           prepare: (tx) => beginCharge(tx, opened),
           call: (key) => provider.charge(opened, key),
           find: () => provider.findCharge(opened),

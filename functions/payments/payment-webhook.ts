@@ -1,8 +1,9 @@
 import middy from "@middy/core";
 import { type ApiEvent, json } from "../shared/http.ts";
 import { logger } from "../shared/telemetry.ts";
+import { findOutcome } from "./conclude.ts";
 import { lookUpPayment } from "./payment.ts";
-import { findOutcome, recordOutcome } from "./record-outcome.ts";
+import { recordOutcome } from "./record-outcome.ts";
 import { nameMissingSecret, refusal } from "./responses.ts";
 import { stripeNotice } from "./stripe/notice.ts";
 import { stripeProvider } from "./stripe/provider.ts";

@@ -2,14 +2,12 @@ import { QueryCommand } from "@aws-sdk/lib-dynamodb";
 import type { Context } from "aws-lambda";
 import { dynamoDb } from "../shared/dynamodb.ts";
 import { logger, recordCount } from "../shared/telemetry.ts";
+import { conclude, findOutcome } from "./conclude.ts";
 import { latest, type Payment, paymentsTable, UNSETTLED_INDEX, UNSETTLED_SHARDS } from "./payment.ts";
-import type { Outcome } from "./provider.ts";
-import { findOutcome, recordOutcome } from "./record-outcome.ts";
+import { recordOutcome } from "./record-outcome.ts";
 import { stripeProvider } from "./stripe/provider.ts";
 
-/** Longer than a request can run. */
-const LOOK_AFTER_MS = 60_000;
-/** Until then the client may come back and finish. */
+/** Until then the payment is its client's, and then the resumer's. */
 const FINISH_AFTER_MS = 15 * 60_000;
 const RAISE_AFTER_MS = 60 * 60_000;
 
@@ -19,6 +17,10 @@ const AT_ONCE = 8;
 /** For the payments in hand, and the count. */
 const WRAP_UP_MS = 25_000;
 
+/**
+ * For the payments that no resumer will settle: a pending refund, whose request has had its answer; one on which the
+ * resumer has given up; one whose key holds no request.
+ */
 export async function handler(_event: unknown, context: Context): Promise<{ settled: number; unresolved: number }> {
   const found: Payment[] = [];
   await drain([...Array(UNSETTLED_SHARDS).keys()], async (shard) => {
@@ -45,12 +47,13 @@ async function reconcile(indexed: Payment, context: Context): Promise<Payment> {
   try {
     // The index can lag.
     const payment = await latest(indexed);
-    if (!payment.unsettled_since) return payment;
-    const outcome = await resolve(payment);
+    if (payment.unsettled_since !== indexed.unsettled_since) return payment;
+    const provider = await stripeProvider();
+    const outcome = await conclude(provider, payment);
     let after = await recordOutcome(payment, outcome, context);
     // It leaves the index with this move, and may already have been refunded in the provider's dashboard.
     if (after.status === "succeeded") {
-      after = await recordOutcome(after, await findOutcome(await stripeProvider(), after), context);
+      after = await recordOutcome(after, await findOutcome(provider, after), context);
     }
     logger.info("A payment was reconciled", { ...logged(after), reconciliation: outcome.status });
     return after;
@@ -58,25 +61,6 @@ async function reconcile(indexed: Payment, context: Context): Promise<Payment> {
     logger.warn("A payment was not reconciled", { ...logged(indexed), reconciliation: "unknown", reason: `${error}` });
     return indexed;
   }
-}
-
-/** A frozen attempt may still call the provider, so "not done yet" is never recorded as "not done". */
-async function resolve(payment: Payment): Promise<Outcome> {
-  const isOverdue = ageMs(payment) >= FINISH_AFTER_MS;
-  // An attempt charges only after it has stored the provider's id, and then seen the payment still pending.
-  if (!payment.provider_reference) {
-    return isOverdue ? { status: "failed", failure_code: "abandoned" } : { status: "open" };
-  }
-
-  const provider = await stripeProvider();
-  const outcome = await findOutcome(provider, payment);
-  if (!isOverdue) return outcome;
-  // A charge is called off at the provider. A capture or a refund cannot be, so it is carried through.
-  const key = `${payment.payment_id}-${payment.status}`;
-  if (outcome.status === "open") return provider.cancel(payment);
-  if (outcome.status === "authorized" && payment.status === "capturing") return provider.capture(payment, key);
-  if (outcome.status === "succeeded" && payment.status === "refunding") return provider.refund(payment, key);
-  return outcome;
 }
 
 async function oldestUnsettled(shard: number): Promise<Payment[]> {
@@ -87,7 +71,7 @@ async function oldestUnsettled(shard: number): Promise<Payment[]> {
       KeyConditionExpression: "unsettled_shard = :shard AND unsettled_since <= :before",
       ExpressionAttributeValues: {
         ":shard": `${shard}`,
-        ":before": new Date(Date.now() - LOOK_AFTER_MS).toISOString(),
+        ":before": new Date(Date.now() - FINISH_AFTER_MS).toISOString(),
       },
       Limit: MOST_PER_SHARD,
     }),

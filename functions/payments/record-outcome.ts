@@ -2,8 +2,8 @@ import type { Context } from "aws-lambda";
 import { IdempotencyError, idempotent } from "lambda-idempotency-kit";
 import { kitOptions } from "../shared/kit-options.ts";
 import { inTrace } from "../shared/tracing.ts";
-import { hasBeenPaid, latest, type Payment } from "./payment.ts";
-import type { Outcome, PaymentProvider } from "./provider.ts";
+import { latest, type Payment } from "./payment.ts";
+import type { Outcome } from "./provider.ts";
 import { isNews, settle } from "./transitions.ts";
 
 interface News {
@@ -34,8 +34,4 @@ export async function recordOutcome(payment: Payment, outcome: Outcome, context:
     if (!(error instanceof IdempotencyError && error.code === "business_conflict")) throw error;
   });
   return latest(payment);
-}
-
-export function findOutcome(provider: PaymentProvider, payment: Payment): Promise<Outcome> {
-  return hasBeenPaid(payment) ? provider.findRefund(payment) : provider.findCharge(payment);
 }

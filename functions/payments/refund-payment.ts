@@ -29,7 +29,7 @@ export const refundPayment = idempotent(
     const provider = await stripeProvider();
     const outcome = await once.step(
       "refund",
-      providerStep(payment, {
+      providerStep(once, payment, {
         prepare: (tx) => beginRefund(tx, payment, once.key),
         call: (key) => provider.refund(payment, key),
         find: () => provider.findRefund(payment),

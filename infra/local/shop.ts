@@ -40,7 +40,8 @@ export async function startShop(options: ShopOptions = {}): Promise<LocalShop> {
   const schedules = { ...events?.schedules };
   for (const loaded of functions) {
     if (loaded.route) routes[`${loaded.route.method} ${loaded.route.path}`] = loaded;
-    if (loaded.everyMinutes && scheduleMs) schedules[loaded.name] = { ...loaded, everySeconds: scheduleMs / 1000 };
+    if (scheduleMs && (loaded.everyMinutes || loaded.resumes))
+      schedules[loaded.name] = { ...loaded, everySeconds: scheduleMs / 1000 };
   }
   await local.serve({ routes, schedules, consumers: events?.consumers, publisher: events?.publisher ?? false });
 

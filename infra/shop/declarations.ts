@@ -26,6 +26,8 @@ export interface FunctionDeclaration {
   route?: Route;
   /** Runs on a schedule. */
   everyMinutes?: number;
+  /** A `resumer`, whose schedule and alarms come from the store. */
+  resumes?: boolean;
   /** Uses the idempotency table. */
   isIdempotent?: boolean;
   /** Writes to the outbox. */

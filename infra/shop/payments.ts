@@ -71,6 +71,19 @@ export const payments: Domain = {
     },
     {
       ...movesMoney,
+      name: "ResumePayments",
+      entry: "payments/resume-payments.ts",
+      // One request gets half of this, and a run ends before the next.
+      timeoutSeconds: 55,
+      resumes: true,
+      tables: {
+        ORDERS_TABLE: ["GetItem", "UpdateItem"],
+        PAYMENTS_TABLE: ["GetItem", "UpdateItem"],
+        PAYMENT_REFERENCES_TABLE: ["DeleteItem"],
+      },
+    },
+    {
+      ...movesMoney,
       name: "ReconcilePayments",
       entry: "payments/reconcile-payments.ts",
       timeoutSeconds: 55,

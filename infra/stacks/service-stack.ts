@@ -57,6 +57,7 @@ export class ServiceStack extends Stack {
     for (const declaration of shopFunctions) {
       const { fn } = new ShopFunction(this, { declaration, bundles, data, outbox });
       if (declaration.route) this.api.serve(declaration.route, fn);
+      if (declaration.resumes) data.store.resume(fn, { alarmTopic });
       dashboard.watch(fn);
     }
 

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { paginateScan } from "@aws-sdk/lib-dynamodb";
 import { afterAll, afterEach, beforeEach, expect, vi } from "vitest";
 import { Sandbox } from "../../infra/local/sandbox/sandbox.ts";
 import { startShop } from "../../infra/local/shop.ts";
@@ -15,10 +16,10 @@ export const UNKNOWN = [503, "outcome_unknown"];
 export const verdict = ({ status, body }) => [status, body.code ?? body.status];
 
 export function shopClient(url) {
-  async function send(method, path, { user = "alice", key = randomUUID(), body = undefined } = {}) {
+  async function send(method, path, { user = "alice", key = randomUUID(), body = undefined, headers: more = {} } = {}) {
     const response = await fetch(`${url}${path}`, {
       method,
-      headers: { Authorization: `Bearer ${user}`, "Content-Type": "application/json", "Idempotency-Key": key },
+      headers: { Authorization: `Bearer ${user}`, "Content-Type": "application/json", "Idempotency-Key": key, ...more },
       body: body && JSON.stringify(body),
     });
     const { status, headers } = response;
@@ -37,9 +38,9 @@ export function shopClient(url) {
       return (await client.post("/orders", { user, body })).body.order_id;
     },
     /** Under the order's id as its key, unless another is given: a second call is a retry. */
-    pay(order_id, { key = order_id, user = undefined, ...changes } = {}) {
+    pay(order_id, { key = order_id, user = undefined, headers = {}, ...changes } = {}) {
       const body = { order_id, amount: TOTAL, currency: "IDR", payment_method: "pm_card_visa", ...changes };
-      return client.post("/payments", { key, user, body });
+      return client.post("/payments", { key, user, body, headers });
     },
     capture: (orderId, options?) => client.post(`/orders/${orderId}/capture`, { key: "capture", ...options }),
     refund: (paymentId, options?) =>
@@ -54,14 +55,22 @@ export async function setUpPayments() {
   const { sandbox } = shop.payments;
   const client = shopClient(shop.url);
   const allPayments = () => scan(shop.dynamoDb, process.env.PAYMENTS_TABLE);
-  const paymentsOf = async (orderId) => (await allPayments()).filter(({ order_id }) => order_id === orderId);
+  /** The server filters, so that a test does not read every earlier test's items. */
+  async function mentioning(TableName, name, text) {
+    const filter = { ExpressionAttributeNames: { "#name": name }, ExpressionAttributeValues: { ":text": text } };
+    const input = { TableName, ConsistentRead: true, FilterExpression: "contains(#name, :text)", ...filter };
+    const items = [];
+    for await (const page of paginateScan({ client: shop.dynamoDb.client }, input)) items.push(...page.Items);
+    return items;
+  }
+  const paymentsOf = (orderId) => mentioning(process.env.PAYMENTS_TABLE, "order_id", orderId);
   const reconcile = () => shop.invoke("ReconcilePayments", {});
   const deliver = async (event, changes = {}) =>
     fetch(`${shop.url}/webhooks/stripe`, { method: "POST", ...sandbox.webhook(event), ...changes });
   const moved = (orderId) =>
     sandbox.ledger.filter(({ intent }) => sandbox.account.intent(intent).metadata.order_id === orderId);
   const eventsOf = async (orderId) =>
-    (await scan(shop.dynamoDb, shop.dynamoDb.outboxTable))
+    (await mentioning(shop.dynamoDb.outboxTable, "event", orderId))
       .map((item) => JSON.parse(item.event))
       .filter(({ type, data }) => type.startsWith("payment.") && data.order_id === orderId)
       .sort((one, other) => one.subjectversion - other.subjectversion);
@@ -95,6 +104,10 @@ export async function setUpPayments() {
         ({ data: { object } }) =>
           sandbox.account.intent(object.payment_intent ?? object.id).metadata.order_id === orderId,
       ),
+    resumeAfter(ms) {
+      passTime(ms);
+      return shop.invoke("ResumePayments", {});
+    },
     reconcileAfter(ms) {
       passTime(ms);
       return reconcile();

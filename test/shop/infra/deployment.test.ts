@@ -227,9 +227,18 @@ describe("the bundles", () => {
 
   test("settle a payment on the reconciler's schedule", async () => {
     const payment = await payUnheard({ ...DECLINED, reference: "INV-3" });
-    const earlier = new Date(Date.now() - 120_000).toISOString();
+    const earlier = new Date(Date.now() - 16 * 60_000).toISOString();
     await update("Payments", { payment_id: payment.payment_id }, "unsettled_since", earlier);
     expect(await shop.runSchedule(shop.named("ReconcilePayments"))).toEqual({ settled: 1, unresolved: 0 });
+    expect(await statusOf(payment)).toBe("failed");
+  });
+
+  test("finish a payment on the resumer's schedule", async () => {
+    const payment = await payUnheard({ ...DECLINED, reference: "INV-4" });
+    const { pk } = (await itemsOf("Idempotency")).find(({ key }) => key === payment.idempotency_key);
+    await update("Idempotency", { pk }, "createdAtMs", Date.now() - 180_000);
+    await update("Idempotency", { pk }, "history", []);
+    expect((await shop.runSchedule(shop.named("ResumePayments"))).finished).toBeGreaterThan(0);
     expect(await statusOf(payment)).toBe("failed");
   });
 
@@ -292,9 +301,10 @@ describe("the bundles", () => {
     return lines
       .filter((line) => line.startsWith('{"_aws"'))
       .map((line) => JSON.parse(line))
-      .map(({ _aws, ...values }) => {
+      .flatMap(({ _aws, ...values }) => {
         const [{ Namespace, Metrics, Dimensions }] = _aws.CloudWatchMetrics;
-        return [Namespace, Metrics[0].Name, Dimensions[0].map((Name) => ({ Name, Value: values[Name] }))];
+        const dimensions = Dimensions[0].map((Name) => ({ Name, Value: values[Name] }));
+        return Metrics.map(({ Name }) => [Namespace, Name, dimensions]);
       });
   }
 });
@@ -395,7 +405,7 @@ describe("the time limits", () => {
 
   test("end a scheduled run before the next, and run it as often as its alarm expects", () => {
     const schedules = shop.all("Events::Rule").filter(({ ScheduleExpression }) => ScheduleExpression);
-    expect(schedules).toHaveLength(2);
+    expect(schedules).toHaveLength(3);
     for (const { ScheduleExpression, Targets } of schedules) {
       const minutes = Number(/^rate\((\d+) minutes?\)$/.exec(ScheduleExpression)[1]);
       expect(shop.functionAt(Targets[0].Arn).Timeout).toBeLessThan(minutes * 60);

@@ -211,7 +211,7 @@ describe.each([
   const ways = {
     retry: () => pay(order, { payment_method }),
     webhook: () => deliverAll([...webhooksOf(order).reverse(), ...webhooksOf(order)]),
-    reconciler: () => reconcileAfter(2 * MINUTE),
+    reconciler: () => reconcileAfter(16 * MINUTE),
   };
   beforeEach(async () => {
     failNext("confirm", "drop-reply");

@@ -341,7 +341,7 @@ describe("refunding", () => {
     ]) {
       failNext(operation, "drop-reply");
       await send();
-      await reconcileAfter(2 * MINUTE);
+      await reconcileAfter(16 * MINUTE);
     }
     expect((await payments.eventsOf(order)).map((event) => event.idempotencykey)).toEqual([order, "capture", "refund"]);
   });
@@ -351,7 +351,7 @@ describe("refunding", () => {
     await pay(order);
     const [{ provider_reference }] = await payments.paymentsOf(order);
     sandbox.account.refund(sandbox.account.intent(provider_reference), new URLSearchParams(), false);
-    await reconcileAfter(2 * MINUTE);
+    await reconcileAfter(16 * MINUTE);
     expect(await stateOf(order)).toEqual(REFUNDED);
   });
 
