@@ -3,12 +3,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { errorName } from "../base/errors.ts";
 import type { Attempt } from "../engine/attempt.ts";
 import type { Failure } from "../engine/attempt-view.ts";
-import { type Outcome, retryLater, thrown } from "../engine/outcome.ts";
+import { canRerun, dataChanged, LEAST_TIME_FOR_A_RUN_MS } from "../engine/ending.ts";
+import { thrown } from "../engine/outcome.ts";
 import type { NotWritten } from "../store/key-table.ts";
 
 /** Bounds the runs where the invocation has no deadline. Each lost race is another request's success. */
-const MOST_RUNS = 100;
-const LEAST_TIME_FOR_A_RUN_MS = 500;
+export const MOST_RUNS = 100;
 const LONGEST_PAUSE_MS = 1000;
 
 /** Why the next run of an invocation steps aside before it starts. */
@@ -16,11 +16,6 @@ const uncapturable = new WeakMap<Attempt["ownership"], string>();
 
 export function whyUncapturable({ ownership }: Attempt): string | undefined {
   return uncapturable.get(ownership);
-}
-
-export function canRerun({ request, runs, steps }: Attempt): boolean {
-  const hasTime = request.invocation.remainingMs() > LEAST_TIME_FOR_A_RUN_MS;
-  return hasTime && !request.runsOnce && !steps.running && runs < MOST_RUNS;
 }
 
 /** `from` is the position of the first captured write in the transaction. */
@@ -33,7 +28,7 @@ export function lostRace(attempt: Attempt): Failure {
   async function rerun(): Promise<boolean> {
     // Money may have moved, and a second run could come to another decision about it.
     if (attempt.ownership.record.steps) attempt.report("conflict_after_step");
-    if (attempt.ownership.record.steps || !canRerun(attempt)) return false;
+    if (attempt.ownership.record.steps || !canRerun(attempt, MOST_RUNS)) return false;
     // Random, so that rivals do not meet again. It widens with each loss, since a loss shows a crowd.
     const spareMs = (attempt.request.invocation.remainingMs() - LEAST_TIME_FOR_A_RUN_MS) / 2;
     return sleep(Math.random() * Math.min(20 * 2 ** attempt.runs, LONGEST_PAUSE_MS, spareMs), true);
@@ -52,9 +47,10 @@ export function rejected(attempt: Attempt, error: unknown): Failure {
 export function withoutCapture(attempt: Attempt, reason: string, otherwise = dataChanged()): Failure {
   const isFirst = !uncapturable.has(attempt.ownership);
   uncapturable.set(attempt.ownership, reason);
-  return { kind: "run-lost", reason: "not_capturable", rerun: async () => isFirst && canRerun(attempt), otherwise };
-}
-
-function dataChanged(): Outcome {
-  return retryLater("outcome_unknown", "The data changed while this request ran.");
+  return {
+    kind: "run-lost",
+    reason: "not_capturable",
+    rerun: async () => isFirst && canRerun(attempt, MOST_RUNS),
+    otherwise,
+  };
 }

@@ -8,6 +8,7 @@ import { IdempotencyError } from "../base/errors.ts";
 import type { Attempt } from "../engine/attempt.ts";
 import type { Failure } from "../engine/attempt-view.ts";
 import type { Captured } from "../engine/capture.ts";
+import { canRerun } from "../engine/ending.ts";
 import type { Exit } from "../engine/outcome.ts";
 import { classify, type Source } from "../engine/source.ts";
 import type { Staged } from "../engine/transaction.ts";
@@ -16,7 +17,7 @@ import { type Changes, steppedAside, withEvents } from "../format/transitions.ts
 import { dynamoDb } from "../store/client.ts";
 import { type OutsideCall, reasonFor } from "./calls.ts";
 import { Tables } from "./dynamodb/tables.ts";
-import { canRerun, isLostRace, lostRace, rejected, withoutCapture } from "./lost-run.ts";
+import { isLostRace, lostRace, MOST_RUNS, rejected, withoutCapture } from "./lost-run.ts";
 import { eventIdsOf, fits, type PendingWrite, roomLeft } from "./pending.ts";
 import { type GatedRun, openRuns, RUNS_CHANNEL, shared, uncaptured } from "./process.ts";
 
@@ -95,7 +96,7 @@ export class CapturedRun implements Captured, GatedRun {
   admitAtOnce(call: OutsideCall): Error | undefined {
     const reason = reasonFor(call);
     // The pending writes cannot be committed first, so the handler starts again and makes them itself.
-    if (this.isCapturing && this.pending.length && canRerun(this.attempt))
+    if (this.isCapturing && this.pending.length && canRerun(this.attempt, MOST_RUNS))
       this.#abandon(withoutCapture(this.attempt, reason));
     // Another request may have won what this one was told it had won.
     else if (this.isCapturing && this.pending.some(isConditional)) this.#abandon(lostRace(this.attempt));

@@ -15,7 +15,7 @@ import { type Staged, StagedTransaction } from "./transaction.ts";
 export type Rerun = { kind: "rerun" };
 
 const MOST_RUNS = 8;
-const LEAST_TIME_FOR_A_RUN_MS = 500;
+export const LEAST_TIME_FOR_A_RUN_MS = 500;
 const AFTER_STEP = 'After a step, `onConditionFailed` must be "rerun", or a function in a later `prepare`.';
 const CONFLICT = "A condition of this request did not hold. Nothing was changed.";
 
@@ -126,10 +126,17 @@ function letGo({ ownership }: Attempt, how: LetGo, reason: string, outcome: Outc
 }
 
 /** `false` if there is to be no rerun. The pause is random, so that rivals do not meet again. */
-async function pauseForRerun({ request, runs, steps }: Attempt): Promise<boolean> {
+async function pauseForRerun(attempt: Attempt): Promise<boolean> {
+  return canRerun(attempt, MOST_RUNS) && sleep(Math.random() * 20 * attempt.runs, true);
+}
+
+export function canRerun({ request, runs, steps }: Attempt, mostRuns: number): boolean {
   const hasTime = request.invocation.remainingMs() > LEAST_TIME_FOR_A_RUN_MS;
-  if (request.runsOnce || runs >= MOST_RUNS || !hasTime || steps.running) return false;
-  return sleep(Math.random() * 20 * runs, true);
+  return hasTime && !request.runsOnce && !steps.running && runs < mostRuns;
+}
+
+export function dataChanged(): Outcome {
+  return retryLater("outcome_unknown", "The data changed while this request ran.");
 }
 
 /** A result that was not stored must not be taken for a final one. */
