@@ -3,8 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { errorName } from "../base/errors.ts";
 import type { Attempt } from "../engine/attempt.ts";
 import type { Failure } from "../engine/attempt-view.ts";
-import { canRerun, dataChanged, LEAST_TIME_FOR_A_RUN_MS } from "../engine/ending.ts";
-import { thrown } from "../engine/outcome.ts";
+import { canRerun, LEAST_TIME_FOR_A_RUN_MS } from "../engine/ending.ts";
+import { dataChanged, type Outcome, thrown } from "../engine/outcome.ts";
 import type { NotWritten } from "../store/key-table.ts";
 
 /** Bounds the runs where the invocation has no deadline. Each lost race is another request's success. */
@@ -44,7 +44,7 @@ export function rejected(attempt: Attempt, error: unknown): Failure {
   return withoutCapture(attempt, reason, thrown(error));
 }
 
-export function withoutCapture(attempt: Attempt, reason: string, otherwise = dataChanged()): Failure {
+export function withoutCapture(attempt: Attempt, reason: string, otherwise: Outcome = dataChanged()): Failure {
   const isFirst = !uncapturable.has(attempt.ownership);
   uncapturable.set(attempt.ownership, reason);
   return {

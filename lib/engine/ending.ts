@@ -135,10 +135,6 @@ export function canRerun({ request, runs, steps }: Attempt, mostRuns: number): b
   return hasTime && !request.runsOnce && !steps.running && runs < mostRuns;
 }
 
-export function dataChanged(): Outcome {
-  return retryLater("outcome_unknown", "The data changed while this request ran.");
-}
-
 /** A result that was not stored must not be taken for a final one. */
 function leaveAfterTimeout(attempt: Attempt, exit: Exit): Outcome {
   attempt.report("timeout");

@@ -26,7 +26,7 @@ test("every example compiles", () => {
 test("the README's handler makes one order and replays it", async () => {
   const { local, ordersTable } = await setUpKit();
   for (const [name, value] of Object.entries({ ...local.env, ORDERS_TABLE: ordersTable })) vi.stubEnv(name, value);
-  const { handler } = await import(join(FOLDER, "README-md-1.ts"));
+  const { handler } = await import(join(FOLDER, "README-md-2.ts"));
   const send = () => post(handler, { key: "readme", body: { sku: "SKU-001", qty: 2 } });
   expect((await send()).statusCode).toBe(201);
   expect(isReplay(await send())).toBe(true);
