@@ -1,5 +1,6 @@
 import type { Scope } from "../../base/key.ts";
 import { type KeyRecord, RECORD_FORMAT } from "../../format/record.ts";
+import { resumption } from "../../format/resume.ts";
 import { listBacklog } from "../../outbox/backlog.ts";
 import type { BacklogStatus } from "../../outbox/table.ts";
 import { ADVICE_ATTRIBUTES, adviceFor, type Problem, problemOf } from "../advice.ts";
@@ -14,6 +15,8 @@ import { counted, indented, isoTime, quoted, section } from "../text.ts";
 const MOST_OF_A_KIND = 1000;
 /** The age at which the dashboard's `OutboxAge` fires. */
 const LATE_MINUTES = 5;
+/** By default a resumer makes its first try after 2 to 3 minutes. */
+const RESUMER_MINUTES = 5;
 
 const TITLES: Record<Problem, string> = {
   held: "Held keys: retries are refused",
@@ -86,16 +89,24 @@ async function stuckKeys(command: Command): Promise<StuckKeys> {
     },
     attributes: ADVICE_ATTRIBUTES,
   };
-  let [selected, newerRecords] = [0, 0];
+  let [selected, newerRecords, resuming] = [0, 0, 0];
   await scanRecords(command, scan, (record) => {
     if (record.format > RECORD_FORMAT) newerRecords++;
     if (record.format !== RECORD_FORMAT || !selection.covers(record)) return;
     selected++;
     const problem = problemOf(record);
-    if (problem) kinds.find((kind) => kind.problem === problem)?.keys.add(stuckKey(record, problem));
+    if (problem && isLeftToResumer(record)) resuming++;
+    else if (problem) kinds.find((kind) => kind.problem === problem)?.keys.add(stuckKey(record, problem));
   });
   if (isNarrowed && !selected) note("No record at all has this tenant, operation or resource: check the spelling.");
+  if (resuming)
+    note(`Left to the resumer, being under ${RESUMER_MINUTES} minutes old: ${counted(resuming, "request")}.`);
   return { kinds, newerRecords };
+}
+
+/** A healthy service has these whenever a client goes away. */
+function isLeftToResumer(record: KeyRecord): boolean {
+  return resumption(record) === "waiting" && Date.now() - record.createdAtMs < RESUMER_MINUTES * 60_000;
 }
 
 function stuckKey(record: KeyRecord, problem: Problem): StuckKey {

@@ -359,7 +359,9 @@ describe("the time limits", () => {
     });
 
   test("end a lease just after its function would be stopped, and never before", () => {
-    const leases = shop.functions.flatMap(writesOf).filter(({ status }) => status === "processing");
+    // The resumer gives each request a part of its time.
+    const attempting = shop.functions.filter((fn) => fn !== shop.named("ResumePayments"));
+    const leases = attempting.flatMap(writesOf).filter(({ status }) => status === "processing");
     expect(leases.length).toBeGreaterThan(10);
     for (const { leaseEndsAtMs, timesOutAtMs } of leases) {
       expect((leaseEndsAtMs - timesOutAtMs) / 1000).toSatisfy((seconds) => seconds > 1 && seconds < 5);

@@ -14,17 +14,28 @@ beforeEach(async () => {
 
 const deliverLast = () => payments.deliver(payments.webhooksOf(order).at(-1));
 
-async function expectEveryKeyToEnd() {
+async function stuck() {
   const lines = [];
-  const code = await run(
-    ["stuck"],
-    { ...shop.dynamoDb.env, OUTBOX_TABLE: "" },
-    { print: (line) => lines.push(line), note() {} },
-  );
-  expect({ code, lines }).toEqual({ code: 0, lines: [expect.stringContaining("Nothing is stuck")] });
+  const print = (line) => lines.push(line);
+  const code = await run(["stuck"], { ...shop.dynamoDb.env, OUTBOX_TABLE: "" }, { print, note: print });
+  return { code, text: lines.join("\n") };
+}
+
+async function expectEveryKeyToEnd() {
+  expect(await stuck()).toEqual({ code: 0, text: expect.stringContaining("Nothing is stuck") });
   const records = await scan(shop.dynamoDb, shop.dynamoDb.table);
   expect(records.filter(({ expiresAt, request }) => !expiresAt || request)).toEqual([]);
 }
+
+test("`stuck` leaves a young request to the resumer, and lists one that no resumer has come for", async () => {
+  await pay(order, { payment_method: "pm_sandbox_dropReply" });
+  await deliverLast();
+  expect(await stuck()).toEqual({ code: 0, text: expect.stringMatching(/Left to the resumer.*1 request/) });
+  passTime(6 * MINUTE);
+  expect(await stuck()).toEqual({ code: 5, text: expect.stringContaining(order) });
+  await resumeAfter(0);
+  await expectEveryKeyToEnd();
+});
 
 describe("when the client never returns, nothing stays stuck and every key expires", () => {
   test.each([
