@@ -6,6 +6,7 @@ import { PutItemCommand } from "@aws-sdk/client-dynamodb";
 import { marshall } from "@aws-sdk/util-dynamodb";
 import type { Context, SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
 import { idempotentBatch } from "lambda-idempotency-kit";
+import { awsSdk } from "lambda-idempotency-kit/capture";
 import { lambdaContext } from "lambda-idempotency-kit/testing";
 import type { Bed } from "./bed.ts";
 import { orderBody } from "./contenders.ts";
@@ -23,7 +24,10 @@ const CASES = [
 ];
 
 /** Each stores one order for each message. */
-function consumers({ client, tables }: Bed, atOnce: number): Record<"powertools" | "unchanged" | "staged", Consumer> {
+function consumers(
+  { client, tables }: Bed,
+  atOnce: number,
+): Record<"powertools" | "unchanged" | "captured" | "staged", Consumer> {
   const orderIn = ({ body }: SQSRecord): Record<string, unknown> => ({ id: randomUUID(), ...JSON.parse(body) });
   async function store(record: SQSRecord): Promise<void> {
     await client.send(new PutItemCommand({ TableName: tables.orders, Item: marshall(orderIn(record)) }));
@@ -33,13 +37,14 @@ function consumers({ client, tables }: Bed, atOnce: number): Record<"powertools"
   const persistenceStore = new DynamoDBPersistenceLayer({ tableName: tables.powertools, awsSdkV3Client: client });
   const storeOnce = makeIdempotent(store, { persistenceStore, config });
   const processor = new BatchProcessor(EventType.SQS);
-  const options = { client, table: tables.keys, concurrency: atOnce };
+  const options = { client, table: tables.keys, operation: "orders.store", concurrency: atOnce };
   return {
     powertools(event, context) {
       config.registerLambdaContext(context);
       return processPartialResponse(event, storeOnce, processor, { context, processInParallel: atOnce > 1 });
     },
     unchanged: idempotentBatch(store, options),
+    captured: idempotentBatch(store, { ...options, capture: awsSdk() }),
     staged: idempotentBatch(
       (record, { idempotency: once }) => once.put({ TableName: tables.orders, Item: orderIn(record) }),
       options,
@@ -62,16 +67,26 @@ export async function batches(bed: Bed): Promise<void> {
   for (const { size, atOnce, delayMs } of CASES) {
     const handlers = consumers(bed, atOnce);
     bed.delayMs = delayMs;
-    const { powertools, unchanged, staged } = await interleaved(["powertools", "unchanged", "staged"], 3, (name) =>
-      timeBatch(handlers[name], size),
+    const { powertools, unchanged, captured, staged } = await interleaved(
+      ["powertools", "unchanged", "captured", "staged"],
+      3,
+      (name) => timeBatch(handlers[name], size),
     );
-    const against = [unchanged, staged].map((ours) => summary(ratios(ours, powertools), 2));
+    const against = [unchanged, captured, staged].map((ours) => summary(ratios(ours, powertools), 2));
     rows.push([size, atOnce, delayMs, summary(powertools), ...against]);
   }
   bed.delayMs = 0;
   printTable(
     "An SQS batch, against Powertools",
-    ["messages", "at once", "ms added to each call", "Powertools (ms)", "the same handler", "its write staged"],
+    [
+      "messages",
+      "at once",
+      "ms added to each call",
+      "Powertools (ms)",
+      "the same handler",
+      "under capture",
+      "its write staged",
+    ],
     rows,
   );
 }

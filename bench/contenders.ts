@@ -54,19 +54,24 @@ export function contenders(client: DynamoDBClient, tables: Tables): Record<Conte
 
   return {
     unprotected,
-    powertools: makeIdempotent(unprotected, {
-      persistenceStore: new DynamoDBPersistenceLayer({ tableName: tables.powertools, awsSdkV3Client: client }),
-      config: new IdempotencyConfig({
-        eventKeyJmesPath: '[requestContext.authorizer.jwt.claims.sub, headers."idempotency-key"]',
-        payloadValidationJmesPath: "powertools_json(body)",
-        throwOnNoIdempotencyKey: true,
-      }),
-    }),
+    powertools: inPowertools(unprotected, client, tables),
     kit: kit({}),
     "at-commit": kit({ reserve: "at-commit" }),
     cache: kit({ cache: true }),
     "with event": kit({}, true),
   };
+}
+
+/** With payload validation and a tenant in the key, as the kit has. */
+export function inPowertools(handler: Handler, client: DynamoDBClient, tables: Tables): Handler {
+  return makeIdempotent(handler, {
+    persistenceStore: new DynamoDBPersistenceLayer({ tableName: tables.powertools, awsSdkV3Client: client }),
+    config: new IdempotencyConfig({
+      eventKeyJmesPath: '[requestContext.authorizer.jwt.claims.sub, headers."idempotency-key"]',
+      payloadValidationJmesPath: "powertools_json(body)",
+      throwOnNoIdempotencyKey: true,
+    }),
+  });
 }
 
 /** An order with as many different items as make `bytes` of JSON. */

@@ -1,6 +1,6 @@
 import type { Context } from "aws-lambda";
 import { lambdaContext } from "lambda-idempotency-kit/testing";
-import { contenders, newRequest, orderBody } from "./contenders.ts";
+import { contenders, type Handler, newRequest, orderBody } from "./contenders.ts";
 import { interleaved, printTable, ratios, summary } from "./rounds.ts";
 import { stubbedClient } from "./stubbed-client.ts";
 
@@ -16,16 +16,7 @@ export async function cpu(): Promise<void> {
     ["1 KB", 1024, 4000],
     ["100 KB", 102_400, 100],
   ] as const) {
-    // Through JSON, as Lambda delivers it.
-    const events = Array.from({ length: requests }, () => JSON.parse(JSON.stringify(newRequest(orderBody(bytes)))));
-    const samples = await interleaved(["unprotected", "powertools", "kit"], 9, async (name) => {
-      const contexts = events.map(() => lambdaContext());
-      const before = process.cpuUsage();
-      // Each context is let go after its request, as on Lambda.
-      for (const event of events) await handlers[name](event, contexts.pop() as Context);
-      const { user, system } = process.cpuUsage(before);
-      return (user + system) / requests;
-    });
+    const samples = await cpuPerRequest(handlers, ["unprotected", "powertools", "kit"], bytes, requests);
     const own = (totals: number[]): number[] =>
       totals.map((total, round) => total - (samples.unprotected[round] as number));
     rows.push([
@@ -42,4 +33,23 @@ export async function cpu(): Promise<void> {
     ["body", "unprotected", "Powertools", "kit", "kit / Powertools", "the same, less the unprotected handler"],
     rows,
   );
+}
+
+/** Microseconds, round by round. */
+export function cpuPerRequest<Name extends string>(
+  handlers: Record<Name, Handler>,
+  names: Name[],
+  bytes: number,
+  requests: number,
+): Promise<Record<Name, number[]>> {
+  // Through JSON, as Lambda delivers it.
+  const events = Array.from({ length: requests }, () => JSON.parse(JSON.stringify(newRequest(orderBody(bytes)))));
+  return interleaved(names, 9, async (name) => {
+    const contexts = events.map(() => lambdaContext());
+    const before = process.cpuUsage();
+    // Each context is let go after its request, as on Lambda.
+    for (const event of events) await handlers[name](event, contexts.pop() as Context);
+    const { user, system } = process.cpuUsage(before);
+    return (user + system) / requests;
+  });
 }

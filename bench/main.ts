@@ -3,22 +3,24 @@ import { cpus } from "node:os";
 import { batches } from "./batches.ts";
 import { type Bed, startBed } from "./bed.ts";
 import { calls } from "./calls.ts";
+import { capture } from "./capture.ts";
 import { cpu } from "./cpu.ts";
 import { footprint } from "./footprint.ts";
 import { largeBodies } from "./large-bodies.ts";
 import { publisher } from "./publisher.ts";
 import { latency, throughput } from "./speed.ts";
 
-// `calls` scans the tables, so it goes first.
+// `calls` scans the tables, so it goes first. `awsSdk()` patches the process, so what uses it goes last.
 const parts: Record<string, (bed: Bed) => Promise<void>> = {
   calls,
   cpu,
   footprint,
   latency,
   throughput,
-  batches,
   publisher,
   memory: largeBodies,
+  capture,
+  batches,
 };
 
 const chosen = process.argv.slice(2);

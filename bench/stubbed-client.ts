@@ -1,11 +1,20 @@
 import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 
+const NOWHERE = {
+  endpoint: "http://127.0.0.1:1",
+  region: "us-east-1",
+  credentials: { accessKeyId: "local", secretAccessKey: "local" },
+};
+
 /** Accepts every command at once, so that only the caller's own work is left to measure. */
 export function stubbedClient(): DynamoDBClient {
-  const client = new DynamoDBClient({
-    endpoint: "http://127.0.0.1:1",
-    region: "us-east-1",
-    credentials: { accessKeyId: "local", secretAccessKey: "local" },
+  return Object.assign(new DynamoDBClient(NOWHERE), { send: async () => ({ $metadata: {} }) });
+}
+
+/** The SDK builds, signs and reads each call, and only the socket is missing. */
+export function stubbedTransport(): DynamoDBClient {
+  const handle = async (): Promise<unknown> => ({
+    response: { statusCode: 200, headers: {}, body: Buffer.from("{}") },
   });
-  return Object.assign(client, { send: async () => ({ $metadata: {} }) });
+  return new DynamoDBClient({ ...NOWHERE, requestHandler: { handle } });
 }
