@@ -1,8 +1,7 @@
-// The people who use the shop. Each story starts in the first storm, and may go on in a later one.
+// The people who use the shop. A story starts in one storm, and may go on in a later one.
 import { httpApiEvent } from "lambda-idempotency-kit/testing";
-import { DAY_MS, OPERATIONS } from "./rules.ts";
+import { DAY_MS, OPERATIONS, TENANTS } from "./rules.ts";
 
-const TENANTS = ["ann", "bob", "cat"];
 const PRICE = 1500;
 
 const times = (count, make) => Promise.all(Array.from({ length: count }, (_, at) => make(at)));
@@ -12,24 +11,34 @@ const bodyOf = (response) => JSON.parse(response?.body ?? "{}");
 const aDayOrAWeekOn = (round) =>
   round.sleepUntil(round.random.pick([1, 7]) * DAY_MS + round.random.between(0, 100_000));
 
-/**
- * One client, retrying one request. `payload` names what it asks for; `body()` may spell that differently each time.
- * Gives the final answer, or nothing if the client walked away after its first try, to come back days later.
- */
-async function send(
-  round,
-  { functionName, tenant, key, id = "", payload = "", body, headers, containers, mayWalkAway },
-) {
-  const { route } = OPERATIONS[functionName];
+/** `payload` names what it asks for; `body()` may spell that differently each time, and is given the key's scope. */
+function invocationOf({ functionName, tenant, key, id = "", payload = "", body, headers, containers }) {
+  const { route, isLasting } = OPERATIONS[functionName];
   const path = route.replace("{id}", id);
   const request = { scope: `${tenant} ${path} ${key}`, tenant, key, payload };
   const scopes = functionName === "RefundPayment" ? ["payments/refund"] : undefined;
-  const event = () => httpApiEvent({ route, path, key, user: tenant, scopes, body: body?.(), headers: headers?.() });
-  const invocation = { functionName, event, request, containers };
-  const retry = () => round.retry(request.scope, invocation);
-  if (!mayWalkAway || !round.random.chance(0.25)) return retry();
-  await round.invoke(request.scope, invocation);
-  round.later(0, () => aDayOrAWeekOn(round).then(retry));
+  const event = () =>
+    httpApiEvent({ route, path, key, user: tenant, scopes, body: body?.(request.scope), headers: headers?.() });
+  return { functionName, event, request, containers, isDeployed: isLasting };
+}
+
+/** One client, retrying one request. Gives the final answer, or nothing if the client walked away first. */
+async function send(round, asked) {
+  const { random } = round;
+  const invocation = invocationOf(asked);
+  const retry = (mostTries) => round.retry(invocation.request.scope, invocation, mostTries);
+  if (OPERATIONS[asked.functionName].isLasting) {
+    // A held key outlasts anyone's patience. Half of those who give up never return.
+    if ((await retry(random.pick([1, 2, 4, 8]))) || random.chance(0.5)) return;
+    round.later(0, async () => {
+      await round.sleepUntil(round.elapsedMs + random.pick([100_000, DAY_MS]));
+      if (!(await retry(4))) round.latecomers.push(retry);
+    });
+    return;
+  }
+  if (!asked.mayWalkAway || !random.chance(0.25)) return retry();
+  await retry(1);
+  round.later(0, () => aDayOrAWeekOn(round).then(() => retry()));
 }
 
 /** Up to three clients with one key, at once or seconds apart. Some send another payload. Gives their answers. */
@@ -66,6 +75,8 @@ function repeatedKey(round, requestFor) {
   );
 }
 
+const sometimesFailing = (round) => () => (round.strikes(0.3) ? { "X-Fail": "yes" } : {});
+
 function anyOptions(round) {
   const { plain, cached, atCommit, atCommitCached } = round.containers;
   // The last is a deploy that changes the options while the key is in flight.
@@ -86,7 +97,7 @@ export function orderStory(round, key) {
 /** The tenants compete for two seats. */
 export function bookingStory(round, key) {
   const containers = anyOptions(round);
-  const headers = () => (round.strikes(0.3) ? { "X-Fail": "yes" } : {});
+  const headers = sometimesFailing(round);
   return repeatedKey(round, (tenant, payload) => {
     const body = () => ({ seat: `${key}-${payload}` });
     return { functionName: "BookSeat", tenant, key, payload, body, headers, containers };
@@ -145,4 +156,50 @@ export async function paymentStory(round, name) {
 
   await aDayOrAWeekOn(round);
   await Promise.all(repeated.map((request) => crowd(round, request)));
+}
+
+/** Every tenant uses the same key, as they do on every other route. */
+function everyTenant(round, functionName, key, more = () => ({})) {
+  return Promise.all(
+    TENANTS.map((tenant) => {
+      const [members, headers] = [more(), sometimesFailing(round)];
+      return crowd(round, (payload) => {
+        const body = (reference) => ({ reference, amount: payload, ...members });
+        return { functionName, tenant, key, payload, body, headers };
+      });
+    }),
+  );
+}
+
+export const topUpStory = (round, key) => everyTenant(round, "TopUp", key);
+export const mailStory = (round, key) => everyTenant(round, "Mail", key);
+
+/** Six keys race for a wallet that has room for five. */
+export function spendStory(round, wallet) {
+  return Promise.all([wallet, `${wallet}-again`].map((key) => everyTenant(round, "Spend", key, () => ({ wallet }))));
+}
+
+export function ticketStory(round, key) {
+  return everyTenant(round, "Ticket", key, () => (round.random.chance(0.5) ? { lock: key } : {}));
+}
+
+/** A producer of two groups of ordered events, for the FIFO queue and the stream alike. */
+export async function entryStory(round, name) {
+  const consumers = round.mappings.filter(({ functionName }) => functionName.endsWith("Consumer"));
+  for (let position = 0; position < 3; position++) {
+    for (const group of [`${name}-a`, `${name}-b`]) {
+      const event = {
+        specversion: "1.0",
+        source: "/producer",
+        type: "entry",
+        id: `${group}-${position}`,
+        data: { group, position },
+      };
+      round.history.produced.push(event);
+      const copies = round.injects("producer sends twice", 0.2) ? 2 : 1;
+      for (const consumer of consumers)
+        for (let sent = 0; sent < copies; sent++) consumer.send(JSON.stringify(event), group);
+    }
+    await round.world.sleep(round.random.pick([0, 0, 3000]));
+  }
 }

@@ -10,12 +10,26 @@ Object.assign(process.env, {
   AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: "true",
 });
 
+const require = createRequire(import.meta.url);
+
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+
+const OWN_EXPORTS = {
+  staged: ["Transfer", "BookSeat"],
+  "own-effects": ["Mail", "Spend", "Ticket"],
+  "top-up": ["TopUp", "Resumer"],
+  consumers: ["FifoConsumer", "KinesisConsumer"],
+  outbox: ["Publisher", "Sweeper"],
+  command: ["Command"],
+  release: ["release"],
+};
 
 const entries = [
   ...shopFunctions.map(({ name, entry }) => [name, `./functions/${entry}`, "handler"]),
   ["kitOptions", "./functions/shared/kit-options.ts", "kitOptions"],
-  ...["Transfer", "BookSeat", "Publisher", "Sweeper"].map((name) => [name, "./test/simulation/handlers.ts", name]),
+  ...Object.entries(OWN_EXPORTS).flatMap(([file, names]) =>
+    names.map((name) => [name, `./test/simulation/handlers/${file}.ts`, name]),
+  ),
 ];
 
 /**
@@ -32,10 +46,21 @@ export function containersOf(root = ROOT) {
     external: ["@aws-sdk/*", "@aws-lambda-powertools/*", "@opentelemetry/*", "stripe", "zod"],
   });
   const evaluate = new Function("exports", "require", "console", outputFiles[0].text);
-  return (options = {}) => {
+  return (options = {}, release = "first") => {
     const loaders = {};
-    evaluate(loaders, createRequire(import.meta.url), { warn() {}, error() {} });
-    Object.assign(loaders.kitOptions(), options);
-    return (name) => loaders[name]();
+    const handlers = {};
+    function load(name) {
+      if (!loaders.release) {
+        evaluate(loaders, require, { warn() {}, error() {} });
+        Object.assign(loaders.kitOptions(), options);
+        loaders.release().name = release;
+      }
+      return loaders[name]();
+    }
+    return {
+      release,
+      name: `${release} ${Object.keys(options)}`.trim(),
+      handler: (name) => (handlers[name] ??= load(name)),
+    };
   };
 }

@@ -1,14 +1,15 @@
 import { DeleteCommand } from "@aws-sdk/lib-dynamodb";
 import { unmarshall } from "@aws-sdk/util-dynamodb";
 import { awsError, jsonReply } from "./network.ts";
+import { OPERATIONS } from "./rules.ts";
 
 const operationOf = (call) => call.headers["x-amz-target"].split(".")[1];
+const inputOf = (call) => (call.input ??= JSON.parse(call.body));
 
 /** As the actions of a transaction. Empty for a read. */
 function actionsOf(call) {
-  const input = JSON.parse(call.body);
   const action = /^(Put|Update|Delete)Item$/.exec(operationOf(call))?.[1];
-  return action ? [{ [action]: input }] : (input.TransactItems ?? []);
+  return action ? [{ [action]: inputOf(call) }] : (inputOf(call).TransactItems ?? []);
 }
 
 /** DynamoDB Local, the errors that it never gives, and a note of every write that it applied. */
@@ -18,20 +19,22 @@ export function dynamoDbService(round, onWrite) {
   const hidesOldItems = round.random.chance(0.2);
 
   return {
+    place: "DynamoDB",
     async apply(call, attempt) {
       const reply = await call.send();
       if (reply.status >= 500) throw new Error(`DynamoDB Local failed: ${reply.body}`);
-      const { ClientRequestToken } = JSON.parse(call.body);
-      const items = actionsOf(call).map((action) => {
-        const [[kind, { TableName, Item, Key, ExpressionAttributeValues }]] = Object.entries(action);
-        const item = unmarshall(Item ?? Key);
-        const values = Object.values(Item ?? ExpressionAttributeValues ?? {}).map((value) => value.S);
-        return { kind, table: TableName.replace(round.tablePrefix, ""), item, values };
-      });
+      const { ClientRequestToken } = inputOf(call);
       // A transaction that is sent again with its token succeeds, and does nothing.
-      if (reply.status === 200 && items.length && !appliedTokens.has(ClientRequestToken)) {
+      if (reply.status === 200 && actionsOf(call).length && !appliedTokens.has(ClientRequestToken)) {
         if (ClientRequestToken) appliedTokens.add(ClientRequestToken);
-        const write = { ...round.stamp(), attempt, items };
+        const items = actionsOf(call).map((action) => {
+          const [[kind, { TableName, Item, Key, ExpressionAttributeValues }]] = Object.entries(action);
+          const item = unmarshall(Item ?? Key);
+          const values = Object.values(Item ?? ExpressionAttributeValues ?? {}).map((value) => value.S);
+          return { kind, table: TableName.replace(round.tablePrefix, ""), item, values };
+        });
+        const [hasSteps, stopsResumer] = ['":steps"', '":resumeStopped"'].map((name) => call.body.includes(name));
+        const write = { ...round.stamp(), attempt, items, hasSteps, stopsResumer };
         round.history.writes.push(write);
         onWrite(write);
       }
@@ -44,14 +47,14 @@ export function dynamoDbService(round, onWrite) {
       const actions = actionsOf(call);
       const serverError = () => awsError(500, "InternalServerError");
       const onAnyCall = {
-        "DynamoDB 500, not applied": serverError,
-        "DynamoDB throttling": () => awsError(400, "ThrottlingException"),
+        "500, not applied": serverError,
+        throttling: () => awsError(400, "ThrottlingException"),
       };
       if (!actions.length) return onAnyCall;
       const onWrites = {
         ...onAnyCall,
-        "DynamoDB 500, after the write": () => apply().then(serverError),
-        "DynamoDB transaction conflict": () => awsError(400, "TransactionConflictException"),
+        "500, after the work": () => apply().then(serverError),
+        "transaction conflict": () => awsError(400, "TransactionConflictException"),
       };
       if (operationOf(call) !== "TransactWriteItems") return onWrites;
       function cancelled(Code) {
@@ -61,9 +64,9 @@ export function dynamoDbService(round, onWrite) {
       }
       return {
         ...onWrites,
-        "DynamoDB throttling": () => cancelled("ThrottlingError"),
-        "DynamoDB transaction conflict": () => cancelled("TransactionConflict"),
-        "DynamoDB transaction still in progress"() {
+        throttling: () => cancelled("ThrottlingError"),
+        "transaction conflict": () => cancelled("TransactionConflict"),
+        "transaction still in progress"() {
           round.world.sleep(round.random.between(1, 500)).then(() => apply());
           return awsError(400, "TransactionInProgressException");
         },
@@ -77,10 +80,11 @@ export function deleteSomeExpired(round, withinMs) {
   const { world, random, local, history } = round;
   const owners = new Map();
   for (const { attempt, items } of history.writes) {
-    for (const { table, item } of items) if (table === "idempotency") owners.set(item.pk, attempt);
+    for (const { table, item } of items)
+      if (table === "idempotency" && !owners.has(item.pk)) owners.set(item.pk, attempt);
   }
   for (const [pk, attempt] of owners) {
-    if (!random.chance(0.4)) continue;
+    if (OPERATIONS[attempt.functionName]?.isLasting || !random.chance(0.4)) continue;
     round.later(random.between(0, withinMs), async () => {
       const deletion = new DeleteCommand({
         TableName: local.table,
@@ -94,8 +98,8 @@ export function deleteSomeExpired(round, withinMs) {
         if (error.name === "ConditionalCheckFailedException") return;
         throw error;
       }
-      round.count("TTL deletion");
-      round.note(attempt, "FAULT TTL deletes the record that this attempt wrote");
+      round.count("DynamoDB", "TTL deletion");
+      round.note(attempt, "FAULT TTL deletes the record that this attempt made");
     });
   }
 }

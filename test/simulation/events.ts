@@ -1,4 +1,4 @@
-import { awsError, jsonReply } from "./network.ts";
+import { awsError, jsonReply, serverFaults } from "./network.ts";
 
 /** The outbox's stream: one shard, which repeats everything from its first failed record. Returns its listener for writes. */
 export function outboxStream(round) {
@@ -35,45 +35,47 @@ export function outboxStream(round) {
   };
 }
 
-/** EventBridge, with the rule and the queue that feed the shipments consumer. */
-export function busService(round) {
-  const { random } = round;
-  let messages = 0;
-
-  function enqueue(body) {
-    const bodies = round.injects("queue repeats within a batch", 0.2) ? [body, body] : [body];
-    const Records = bodies.map(() => ({
-      eventSource: "aws:sqs",
-      eventSourceARN: "arn:aws:sqs:us-east-1:123456789012:Shipments",
-      messageId: `message-${++messages}`,
-      attributes: {},
-      messageAttributes: {},
-      body,
-    }));
-    round.later(random.pick([0, 50, 5000]), () =>
-      round.retry("consumer", { functionName: "CreateShipment", event: () => ({ Records }) }),
-    );
+/** EventBridge, with the rules that feed the shop's two queues. */
+export function busService(round, { shipments, webhooks }) {
+  function enqueue(queue, body) {
+    queue.send(body);
+    if (round.injects("queue delivers twice", 0.2)) queue.send(body);
   }
 
   function accept({ Detail }) {
-    if (round.injects("bus fails an entry", 0.15)) return { ErrorCode: "InternalFailure" };
+    if (round.injects("entry fails inside a 200", 0.15)) return { ErrorCode: "InternalFailure" };
     const event = JSON.parse(Detail);
     round.history.delivered.push(event);
-    if (event.type === "payment.succeeded") {
-      enqueue(Detail);
-      if (round.injects("queue delivers twice", 0.5)) enqueue(Detail);
-    }
+    if (event.type === "payment.succeeded") enqueue(shipments, Detail);
+    enqueue(webhooks, JSON.stringify({ detail: event }));
     return { EventId: event.id };
   }
 
   return {
+    place: "events",
     async apply(call) {
       const Entries = JSON.parse(call.body).Entries?.map(accept);
       return jsonReply(200, { Entries, FailedEntryCount: Entries?.filter(({ ErrorCode }) => ErrorCode).length });
     },
     faults: (_call, apply) => ({
-      "bus 500, not applied": () => awsError(500, "InternalException"),
-      "bus 500, after the work": () => apply().then(() => awsError(500, "InternalException")),
+      "500, not applied": () => awsError(500, "InternalException"),
+      "500, after the work": () => apply().then(() => awsError(500, "InternalException")),
+    }),
+  };
+}
+
+/** The tenants' endpoints for webhooks. The path names the tenant. */
+export function endpointService(round) {
+  return {
+    place: "webhook endpoints",
+    async apply({ url, headers, body }, attempt) {
+      const tenant = decodeURIComponent(url.pathname.slice(1));
+      round.history.webhooks.push({ attempt, tenant, headers, body: `${body}`, dateMs: round.world.nowMs });
+      return jsonReply(200, {});
+    },
+    faults: (call, apply) => ({
+      ...serverFaults(call, apply),
+      "rate limit": () => ({ ...jsonReply(429, {}), headers: { "retry-after": "60" } }),
     }),
   };
 }

@@ -9,54 +9,107 @@ import { describeFailure, simulate } from "./simulate.ts";
 const SIZE = 1;
 const MOST_SEEDS = 40;
 
-/** `breaks` is the promise that must fail. An edit is `[file under lib, text, replacement]`. */
+/**
+ * `breaks` is the promise that must fail. An edit is `[file under lib, text, replacement]`.
+ * `seed` caught it last, and is tried first. Any change to the code changes a seed's run, so others follow.
+ */
 const GUARDS = {
   "the reserve condition": {
+    seed: 1,
     breaks: "one key, one effect",
     edits: [
-      ["store/key-table.ts", "attribute_not_exists(pk) OR", "attribute_not_exists(pk) OR attribute_exists(pk) OR"],
+      ["store/key-table.ts", "attribute_not_exists(#pk) OR", "attribute_not_exists(#pk) OR attribute_exists(#pk) OR"],
     ],
   },
   "the owner fence": {
+    seed: 1,
     breaks: "an attempt that lost its key commits nothing",
-    edits: [["store/key-table.ts", "#fence = :seen", "#fence = :seen OR attribute_exists(pk)"]],
+    edits: [["store/key-table.ts", "#fence = :seen", "#fence = :seen OR attribute_exists(#fence)"]],
   },
   "the expiry check": {
+    seed: 1,
     breaks: "every retry gets the committed answer",
     edits: [
-      ["store/key-table.ts", "expiresAt <= :now", "attribute_not_exists(pk) AND expiresAt <= :now"],
+      ["store/key-table.ts", "#expiresAt <= :now", "attribute_not_exists(#pk) AND #expiresAt <= :now"],
       ["format/record.ts", "record.expiresAt !== undefined &&", "false &&"],
     ],
   },
   "the fingerprint check": {
+    seed: 1,
     breaks: "every retry gets the committed answer",
-    edits: [["engine/duplicate.ts", '? state : "mismatch"', "? state : state"]],
+    edits: [["engine/duplicate.ts", "record.fingerprint === request.fingerprint ||", "true ||"]],
   },
   "the tenant in the key": {
+    seed: 1,
     breaks: "tenants never meet",
     edits: [["format/record.ts", "[tenant, operation,", "[operation,"]],
   },
   "recover before a rerun": {
+    seed: 1,
     breaks: "an unknown call is looked up first",
     edits: [["engine/steps/step.ts", "options.recover(stepKey, signal)", '"not-done"']],
   },
   "the settling time": {
+    seed: 1,
     breaks: "money moves once",
     edits: [["engine/steps/step.ts", "unsettledMs > 0", "false"]],
   },
   "the atomic commit": {
+    seed: 1,
     breaks: "every retry gets the committed answer",
     edits: [
       [
         "store/key-table.ts",
-        "this.#client.send(new TransactWriteItemsCommand({ TransactItems: [own, ...actions] }))",
-        "this.#send(own, []).then(() => this.#client.send(new TransactWriteItemsCommand({ TransactItems: actions })))",
+        "this.#client.send(new TransactWriteItemsCommand({ TransactItems: [own, ...actions] }), limit)",
+        "this.#send(own, [], limit).then(() => this.#client.send(new TransactWriteItemsCommand({ TransactItems: actions }), limit))",
       ],
     ],
   },
   "reading the failures inside a 200": {
+    seed: 1,
     breaks: "an event exists if and only if it committed, and is delivered",
     edits: [["outbox/sinks/eventbridge.ts", "EventId && !ErrorCode", "true"]],
+  },
+  "the renamed-step guard": {
+    seed: 1,
+    breaks: "a top-up is charged once, and credited without its client",
+    edits: [["engine/steps/runner.ts", "if (missed) {", "if (false) {"]],
+  },
+  'the resumer\'s "begins nothing"': {
+    seed: 1,
+    breaks: "a resumer begins nothing",
+    edits: [["resume/lookups.ts", "if (this.#hasResult ||", "if (true ||"]],
+  },
+  "capture's guard": {
+    seed: 1,
+    breaks: "a captured handler gets DynamoDB's own answers",
+    edits: [["capture/expressions/guard.ts", "if (!guard.length) return write;", "return write;"]],
+  },
+  // It orders a handler's effects. What keeps every call inside the process is the world's, and stays.
+  "capture's gate": {
+    seed: 1,
+    breaks: "the outside world sees effects in the order written",
+    edits: [["capture/run.ts", 'if (this.#state === "direct") return undefined;', "return undefined;"]],
+  },
+  "capture's mark": {
+    seed: 1,
+    breaks: "no crash repeats a handler's own effects",
+    edits: [["capture/run.ts", "steppedAside(record, holds)", "({})"]],
+  },
+  "the hold": {
+    seed: 1,
+    breaks: "a held key waits for an operator",
+    edits: [["format/record.ts", '? "held" : "dead_lease"', '? "dead_lease" : "dead_lease"']],
+  },
+  "stopping a group at its first failure": {
+    seed: 1,
+    breaks: "a batch's records take effect once, in order",
+    edits: [["adapters/batch/records.ts", "return !unfinished.has(item);", "return true;"]],
+  },
+  "reporting a failed webhook": {
+    seed: 1,
+    breaks: "a webhook reaches its tenant, signed",
+    edits: [["outbox/webhooks/delivery.ts", "return !failure;", "return true;"]],
   },
 };
 
@@ -78,27 +131,29 @@ function containersWith(edits) {
   }
 }
 
-async function firstCatch(endpoint, newContainer, breaks) {
-  for (let seed = 1; seed <= MOST_SEEDS; seed++) {
+async function firstCatch(endpoint, newContainer, { seed: usual, breaks }) {
+  for (const seed of new Set([usual, ...Array.from({ length: MOST_SEEDS }, (_, at) => at + 1)])) {
     const { violations } = await simulate({ endpoint, newContainer, seed, size: SIZE });
     const violation = violations.find(({ promise }) => promise === breaks);
     if (violation) return { seed, ...violation };
   }
 }
 
-const mutants = Object.entries(GUARDS).map(([guard, { breaks, edits }]) => [guard, breaks, containersWith(edits)]);
+// All are built first: once capture is loaded, it takes the bundler's process for a handler's.
+const mutants = Object.entries(GUARDS).map(([name, guard]) => [name, guard, containersWith(guard.edits)]);
+const intact = containersWith([]);
 const { endpoint, stop } = await startDynamoDbLocal();
 try {
   const seeds = new Set();
-  for (const [guard, breaks, newContainer] of mutants) {
-    const caught = await firstCatch(endpoint, newContainer, breaks);
-    if (!caught) throw new Error(`Without ${guard}, "${breaks}" held on ${MOST_SEEDS} seeds.`);
-    console.log(`Without ${guard}, seed ${caught.seed} breaks "${breaks}": ${caught.message}`);
+  for (const [name, guard, newContainer] of mutants) {
+    const caught = await firstCatch(endpoint, newContainer, guard);
+    if (!caught) throw new Error(`Without ${name}, "${guard.breaks}" held on ${MOST_SEEDS} seeds.`);
+    console.log(`Without ${name}, seed ${caught.seed} breaks "${guard.breaks}": ${caught.message}`);
+    if (caught.seed !== guard.seed) console.log(`  To save time, set its \`seed\` to ${caught.seed}.`);
     seeds.add(caught.seed);
   }
-  const newContainer = containersWith([]);
   for (const seed of seeds) {
-    const options = { endpoint, newContainer, seed, size: SIZE };
+    const options = { endpoint, newContainer: intact, seed, size: SIZE };
     const round = await simulate(options);
     if (round.violations.length) throw new Error(`With every guard in place:\n${describeFailure(options, round)}`);
   }

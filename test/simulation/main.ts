@@ -1,3 +1,4 @@
+import { appendFileSync, existsSync, readFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
 import { containersOf } from "./containers.ts";
@@ -7,50 +8,75 @@ const { values: flags } = parseArgs({
   options: {
     /** The first round's. Each further round takes the next number. */
     seed: { type: "string", default: "1" },
-    /** The run ends at whichever of these two comes first. */
+    /** The run ends at whichever of these three comes first. */
     faults: { type: "string", default: "100000" },
     rounds: { type: "string", default: "1000000" },
-    size: { type: "string", default: "8" },
+    minutes: { type: "string", default: "1000000" },
+    size: { type: "string", default: "4" },
+    /** A file with a line for each round. Its rounds count, and are not played again, so runs can stop, go on and share it. */
+    log: { type: "string" },
     timeline: { type: "boolean", default: false },
   },
 });
-const [firstSeed, mostFaults, mostRounds, size] = ["seed", "faults", "rounds", "size"].map((name) => {
-  if (!/^[1-9]\d{0,14}$/.test(flags[name])) throw new Error(`--${name} must be a whole number above 0.`);
-  return Number(flags[name]);
-});
+const [firstSeed, mostFaults, mostRounds, mostMinutes, size] = ["seed", "faults", "rounds", "minutes", "size"].map(
+  (name) => {
+    if (!/^[1-9]\d{0,14}$/.test(flags[name])) throw new Error(`--${name} must be a whole number above 0.`);
+    return Number(flags[name]);
+  },
+);
 
+/** By seed, so that none counts twice. */
+const played = new Map();
+const sum = (counts) => counts.reduce((total, count) => total + count, 0);
+const faultsSoFar = () => sum([...played.values()].flatMap(({ faults }) => Object.values(faults)));
+
+function readLog() {
+  if (!flags.log || !existsSync(flags.log)) return;
+  const lines = readFileSync(flags.log, "utf8").split("\n").slice(0, -1);
+  for (const round of lines.map((line) => JSON.parse(line))) played.set(round.seed, round);
+}
+
+function printTotals(member) {
+  const all = [...played.values()].map((round) => round[member]);
+  for (const name of [...new Set(all.flatMap(Object.keys))].sort())
+    console.log(`${`${sum(all.map((counts) => counts[name] ?? 0))}`.padStart(8)}  ${name}`);
+}
+
+// Most faults become an error, whose stack nobody reads.
+if (!flags.timeline) Error.stackTraceLimit = 0;
 const newContainer = containersOf();
 const { endpoint, stop } = await startDynamoDbLocal();
-const byKind = {};
-const totals = { rounds: 0, faults: 0, keys: 0, invocations: 0, charges: 0 };
 try {
-  while (totals.faults < mostFaults && totals.rounds < mostRounds) {
-    const options = { endpoint, newContainer, size, seed: firstSeed + totals.rounds++ };
+  for (let seed = firstSeed; seed < firstSeed + mostRounds && process.uptime() < mostMinutes * 60; seed++) {
+    readLog();
+    if (faultsSoFar() >= mostFaults) break;
+    if (played.has(seed)) continue;
+    const options = { endpoint, newContainer, size, seed };
     const round = await simulate(options).catch((cause) => {
-      throw new Error(`The simulation itself failed on seed ${options.seed}.`, { cause });
+      throw new Error(`The simulation itself failed on seed ${seed}.`, { cause });
     });
-    if (flags.timeline) console.log(round.timeline.join("\n"));
-    if (round.violations.length) {
-      console.log(describeFailure(options, round));
-      process.exitCode = 2;
-      break;
-    }
-    for (const [kind, count] of Object.entries(round.faults)) {
-      byKind[kind] = (byKind[kind] ?? 0) + count;
-      totals.faults += count;
-    }
-    for (const name of ["keys", "invocations", "charges"]) totals[name] += round[name];
-    const seconds = Math.round(process.uptime());
-    console.log(`Seed ${options.seed} holds (${round.digest.slice(0, 8)}): ${totals.faults} faults in ${seconds} s`);
+    const { faults, work, digest, violations, timeline } = round;
+    played.set(seed, { seed, size, digest, broken: violations[0]?.promise, faults, work });
+    if (flags.log) appendFileSync(flags.log, `${JSON.stringify(played.get(seed))}\n`);
+    if (flags.timeline) console.log(timeline.join("\n"));
+    const progress = `${faultsSoFar()} faults after ${Math.round(process.uptime())} s`;
+    console.log(
+      violations.length ? describeFailure(options, round) : `Seed ${seed} holds (${digest.slice(0, 8)}): ${progress}`,
+    );
+    // A log keeps the failure, so the run can go on to find others.
+    if (violations.length && !flags.log) break;
   }
 } finally {
   await stop();
 }
 
-if (!process.exitCode) {
-  for (const kind of Object.keys(byKind).sort()) console.log(`${`${byKind[kind]}`.padStart(8)}  ${kind}`);
-  const { faults, rounds, keys, invocations, charges } = totals;
-  console.log(
-    `No violation: ${faults} faults, ${keys} keys, ${invocations} invocations, ${charges} charges, ${rounds} rounds.`,
-  );
+readLog();
+const failed = [...played.values()].filter(({ broken }) => broken).map(({ seed }) => seed);
+if (failed.length) {
+  console.log(`These seeds break a promise: ${failed.join(", ")}.`);
+  process.exitCode = 2;
+} else {
+  printTotals("work");
+  printTotals("faults");
+  console.log(`No violation: ${faultsSoFar()} faults in ${played.size} rounds.`);
 }

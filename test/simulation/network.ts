@@ -10,6 +10,14 @@ export function awsError(status, name, members = {}) {
   return jsonReply(status, { __type: `com.amazonaws#${name}`, message: name, ...members });
 }
 
+/** The ways in which a provider or a webhook's endpoint fails. */
+export function serverFaults(call, apply) {
+  return {
+    "500, not applied": () => jsonReply(500, {}),
+    ...(call.method === "POST" && { "500, after the work": () => apply().then(() => jsonReply(500, {})) }),
+  };
+}
+
 /** What can happen to a call to any service. Each fault gives what the caller gets. */
 function commonFaults({ world, random }, attempt, service, apply) {
   const { actor } = attempt;
@@ -35,7 +43,7 @@ function commonFaults({ world, random }, attempt, service, apply) {
 
 /**
  * Carries one call to the service at its origin. A service has `apply(call, attempt, variant)`, which does the work,
- * and `faults(call, apply)`, which gives its own ways to fail. No call goes anywhere else.
+ * `faults(call, apply)`, which gives its own ways to fail, and the `place` where they count. No call goes anywhere else.
  */
 export async function carry(round, attempt, call) {
   const { world, random } = round;
@@ -50,11 +58,15 @@ export async function carry(round, attempt, call) {
   }
 
   await world.sleep(random.between(1, 40));
+  const exposure = /^(Query|Scan) /.test(name) ? attempt.exposure : 1;
   // A fault on an attempt that has already ended would change nothing, and must not be counted.
-  if (!world.actors.has(attempt.actor) || !round.strikes(round.faultRate * attempt.exposure)) return apply();
-  const faults = { ...commonFaults(round, attempt, service, apply), ...service.faults?.(call, apply) };
+  if (!world.actors.has(attempt.actor) || !round.strikes(round.faultRate * exposure)) return apply();
+  const own = service.faults?.(call, apply);
+  // A provider's own errors would be rare among the network's, and they are what steps exist for.
+  const isOwn = service.place === "providers" && random.chance(0.3);
+  const faults = isOwn ? own : { ...commonFaults(round, attempt, service, apply), ...own };
   const kind = random.pick(Object.keys(faults).flatMap((fault) => Array(round.weightOf(fault)).fill(fault)));
-  round.count(kind);
+  round.count(service.place, kind);
   round.note(attempt, `FAULT ${kind}: ${name}`);
   return faults[kind]();
 }

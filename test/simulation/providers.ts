@@ -1,7 +1,9 @@
 import { httpApiEvent } from "lambda-idempotency-kit/testing";
 import { Sandbox } from "../../infra/local/sandbox/sandbox.ts";
-import { jsonReply } from "./network.ts";
+import { jsonReply, serverFaults } from "./network.ts";
 import { MOST_SKEW_MS } from "./rules.ts";
+
+const place = "providers";
 
 function noteProviderCall(round, attempt, call, stepKey) {
   round.history.providerCalls.push({ ...round.stamp(), attempt, stepKey, isLookup: call.method === "GET" });
@@ -28,13 +30,14 @@ export function stripeService(round) {
   function announce() {
     for (const event of sandbox.events.filter(({ id }) => !announced.has(id))) {
       announced.add(event.id);
-      if (event.type === "payment_intent.created" || round.injects("webhook never sent", 0.3)) continue;
+      if (event.type === "payment_intent.created" || round.injects("webhook never sent", 0.3, place)) continue;
       deliver(event);
-      if (round.injects("webhook sent twice", 0.2)) deliver(event);
+      if (round.injects("webhook sent twice", 0.2, place)) deliver(event);
     }
   }
 
   return {
+    place,
     onAsked(call, attempt) {
       const movesMoney = /\/(confirm|capture|refunds)$/.test(call.url.pathname);
       if (movesMoney || call.method === "GET") noteProviderCall(round, attempt, call, call.headers["idempotency-key"]);
@@ -48,10 +51,10 @@ export function stripeService(round) {
       return { status: response.status, headers: Object.fromEntries(response.headers), body: content };
     },
     faults: (call, apply) => ({
-      "provider 500, not applied": () => apply("error-before"),
-      "provider rate limit": () => apply("rate-limit"),
-      ...(call.method === "POST" && { "provider 500, after the work": () => apply("error-after") }),
-      ...(/\/(confirm|capture)$/.test(call.url.pathname) && { "provider records late": () => apply("record-late") }),
+      "500, not applied": () => apply("error-before"),
+      "rate limit": () => apply("rate-limit"),
+      ...(call.method === "POST" && { "500, after the work": () => apply("error-after") }),
+      ...(/\/(confirm|capture)$/.test(call.url.pathname) && { "charge recorded late": () => apply("record-late") }),
     }),
   };
 }
@@ -61,29 +64,44 @@ export function bankService(round) {
   const { random, history } = round;
   const latestMs = 30_000 - 2 * MOST_SKEW_MS - 100;
   const stepKeyOf = (call) => call.url.pathname.split("/").at(-1);
+  const askedAtMs = new WeakMap();
   return {
+    place,
     latestMs,
-    onAsked: (call, attempt) => noteProviderCall(round, attempt, call, stepKeyOf(call)),
+    onAsked(call, attempt) {
+      askedAtMs.set(call, round.elapsedMs);
+      noteProviderCall(round, attempt, call, stepKeyOf(call));
+    },
     async apply(call, attempt) {
       const stepKey = stepKeyOf(call);
       if (call.method === "POST") {
         const id = `transfer-${history.bankLedger.length}`;
-        const askedAtMs = history.providerCalls.findLast((asked) => asked.attempt === attempt).atMs;
-        history.bankLedger.push({ id, stepKey, attempt, showsAtMs: askedAtMs + random.between(0, latestMs) });
+        const showsAtMs = askedAtMs.get(call) + random.between(0, latestMs);
+        history.bankLedger.push({ id, stepKey, attempt, showsAtMs, ...Object.fromEntries(call.url.searchParams) });
         return jsonReply(200, { id });
       }
       const found = history.bankLedger.find((entry) => entry.stepKey === stepKey && entry.showsAtMs <= round.elapsedMs);
       return jsonReply(200, found ? { id: found.id } : null);
     },
-    faults: (call, apply) => ({
-      "provider 500, not applied": () => jsonReply(500, {}),
-      ...(call.method === "POST" && {
-        "provider 500, after the work": () => apply().then(() => jsonReply(500, {})),
-      }),
-    }),
+    faults: serverFaults,
+  };
+}
+
+/** Sends every mail that it is given, and cannot be asked about one. */
+export function mailService(round) {
+  return {
+    place,
+    async apply(call, attempt) {
+      round.history.mails.push({ ...round.stamp(), attempt, ...JSON.parse(call.body) });
+      return jsonReply(200, {});
+    },
+    faults: serverFaults,
   };
 }
 
 export function secretsService(secrets) {
-  return { apply: async (call) => jsonReply(200, { SecretString: secrets[JSON.parse(call.body).SecretId] }) };
+  return {
+    place: "secrets",
+    apply: async (call) => jsonReply(200, { SecretString: secrets[JSON.parse(call.body).SecretId] }),
+  };
 }

@@ -3,7 +3,7 @@ import { describeEnding, isFinalAnswer, retryDelayMs } from "../../lib/testing/c
 import { World } from "../../lib/testing/crash/world.ts";
 import { carry } from "./network.ts";
 import { Random } from "./random.ts";
-import { DAY_MS, MOST_SKEW_MS } from "./rules.ts";
+import { DAY_MS, MOST_SKEW_MS, RELEASES } from "./rules.ts";
 
 /** Far ahead, so that DynamoDB Local's own TTL, which reads the real clock, deletes nothing. */
 const START_MS = Date.UTC(2100, 0, 1);
@@ -12,13 +12,38 @@ export const STORMS_AT_MS = [0, DAY_MS - 10_000, 7 * DAY_MS - 10_000];
 export const STORM_MS = 300_000;
 /** With backoff, about half an hour. */
 const MOST_CALM_TRIES = 15;
+const TIMEOUT_SECONDS = {
+  Command: 120,
+  Resumer: 120,
+  ...Object.fromEntries(shopFunctions.map(({ name, timeoutSeconds }) => [name, timeoutSeconds])),
+};
 
 /** One seed's clock, luck and history, and the invocations that make that history. */
 export class Round {
   world = new World(START_MS, Infinity);
   /** By origin. */
   services = new Map();
-  history = { attempts: [], writes: [], providerCalls: [], bankLedger: [], delivered: [], unanswered: [] };
+  history = {
+    attempts: [],
+    writes: [],
+    unanswered: [],
+    providerCalls: [],
+    bankLedger: [],
+    mails: [],
+    delivered: [],
+    webhooks: [],
+    subscribers: [],
+    receiptsSent: [],
+    produced: [],
+    deadLetters: [],
+    resolutions: [],
+  };
+  /** The queues and the stream. */
+  mappings = [];
+  /** The releases that serve requests, the newest last. */
+  releases = ["first"];
+  /** The clients who come back once everything else is over. */
+  latecomers = [];
   timeline = [];
   faults = {};
   #weights = {};
@@ -31,6 +56,7 @@ export class Round {
       cached: newContainer({ cache: { maxEntries: 20 } }),
       atCommit: newContainer({ reserve: "at-commit" }),
       atCommitCached: newContainer({ reserve: "at-commit", cache: true }),
+      ...Object.fromEntries(RELEASES.map((release) => [release, newContainer({}, release)])),
     };
     this.random = new Random(`${seed}`);
     this.local = local;
@@ -53,9 +79,9 @@ export class Round {
   }
 
   /** The caller must carry the fault out. */
-  injects(kind, probability) {
+  injects(kind, probability, place = "events") {
     if (!this.strikes(probability)) return false;
-    this.count(kind);
+    this.count(place, kind);
     this.note(undefined, `FAULT ${kind}`);
     return true;
   }
@@ -66,8 +92,9 @@ export class Round {
     return this.#weights[kind];
   }
 
-  count(kind) {
-    this.faults[kind] = (this.faults[kind] ?? 0) + 1;
+  count(place, kind) {
+    const name = `${place}: ${kind}`;
+    this.faults[name] = (this.faults[name] ?? 0) + 1;
   }
 
   /** `order` tells apart what happens in one millisecond. */
@@ -94,23 +121,35 @@ export class Round {
     while (this.#tasks.size) await Promise.all(this.#tasks);
   }
 
-  /** `exposure` scales the fault rate. Gives the ending as its caller sees it: a frozen attempt has timed out. */
+  /**
+   * `exposure` scales the fault rate of its queries and scans. `isDeployed` runs it in a current release.
+   * Gives the ending as its caller sees it: a frozen attempt has timed out.
+   */
   invoke(label, invocation) {
-    const { functionName, event, request, containers = [this.containers.plain], exposure = 1 } = invocation;
+    const { functionName, event, extra, request, isDeployed, exposure = 1 } = invocation;
+    const { containers = (isDeployed ? this.releases : ["plain"]).map((name) => this.containers[name]) } = invocation;
     const { world, random, history } = this;
-    const container = random.pick(containers);
-    const handler = container(functionName);
-    const timeoutMs = (shopFunctions.find(({ name }) => name === functionName)?.timeoutSeconds ?? 20) * 1000;
+    const { handler: handlerFor, release, name } = random.pick(containers);
+    const handler = handlerFor(functionName);
+    const timeoutMs = (TIMEOUT_SECONDS[functionName] ?? 20) * 1000;
     const skewMs = this.strikes(0.3) ? random.between(-MOST_SKEW_MS, MOST_SKEW_MS) : 0;
-    const attempt = { id: history.attempts.length + 1, label, functionName, request, exposure, timeoutMs };
+    const attempt = {
+      id: history.attempts.length + 1,
+      label,
+      functionName,
+      request,
+      release,
+      isDeployed,
+      exposure,
+      timeoutMs,
+    };
     attempt.began = this.stamp();
     attempt.retry = () => this.retry(label, invocation);
     history.attempts.push(attempt);
-    const kind = Object.keys(this.containers).find((name) => this.containers[name] === container);
-    this.note(attempt, `begins in the ${kind} container, payload ${request?.payload || "-"}, clock ${skewMs} ms ahead`);
+    this.note(attempt, `begins in "${name}", payload ${request?.payload || "-"}, clock ${skewMs} ms ahead`);
 
     const input = structuredClone(event());
-    attempt.actor = world.invoke((context) => handler(input, context), {
+    attempt.actor = world.invoke((context) => handler(input, context, ...(extra ? [extra] : [])), {
       functionName,
       timeoutMs,
       skewMs,
@@ -125,11 +164,12 @@ export class Round {
     return Promise.race([ended, world.sleep(timeoutMs + 1).then(() => ({ kind: "timed out" }))]);
   }
 
-  /** Impatient during a storm, and by the book after it. Gives the final answer. */
-  async retry(label, invocation) {
-    for (let calmTries = 0; calmTries < MOST_CALM_TRIES; ) {
+  /** Impatient during a storm, and by the book after it. Gives the final answer, unless it gives up after `mostTries`. */
+  async retry(label, invocation, mostTries = Infinity) {
+    for (let tries = 1, calmTries = 0; calmTries < MOST_CALM_TRIES; tries++) {
       const ending = await this.invoke(label, invocation);
       if (ending.kind === "returned" && isFinalAnswer(ending.value)) return ending.value;
+      if (tries === mostTries) return;
       await this.world.sleep(this.strikes(1) ? this.random.between(100, 15_000) : retryDelayMs(ending, ++calmTries));
     }
     this.history.unanswered.push(this.history.attempts.findLast((attempt) => attempt.label === label));

@@ -5,17 +5,17 @@ import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
 import { SANDBOX_API_KEY, SANDBOX_WEBHOOK_SECRET } from "../../infra/local/sandbox/sandbox.ts";
 import { tablesByVariable } from "../../infra/shop/index.ts";
 import { Patches } from "../../lib/testing/crash/patch.ts";
-import { findViolations, unfinishedKeys } from "./checker.ts";
-import { bookingStory, orderStory, paymentStory, transferStory } from "./clients.ts";
-import { deleteSomeExpired, dynamoDbService } from "./dynamodb.ts";
-import { busService, outboxStream } from "./events.ts";
-import { LONGEST_DELAY_MS } from "./network.ts";
-import { bankService, secretsService, stripeService } from "./providers.ts";
+import { completes, count, puts, recordIn } from "./checker/history.ts";
+import { findViolations } from "./checker/index.ts";
+import { dynamoDbService } from "./dynamodb.ts";
+import { busService, endpointService, outboxStream } from "./events.ts";
+import { play } from "./play.ts";
+import { bankService, mailService, secretsService, stripeService } from "./providers.ts";
+import { FifoQueue, KinesisStream, StandardQueue, sqsService } from "./queues.ts";
 import { Random } from "./random.ts";
-import { Round, STORM_MS, STORMS_AT_MS } from "./round.ts";
-
-const MINUTE_MS = 60_000;
-const HOUR_MS = 60 * MINUTE_MS;
+import { Round } from "./round.ts";
+import { WEBHOOK_MASTER_SECRET } from "./rules.ts";
+import { shortenSdk, virtualiseTurns } from "./sdk.ts";
 
 // Nothing listens at these: their calls are answered inside the process.
 const ORIGINS = {
@@ -23,7 +23,11 @@ const ORIGINS = {
   BANK_URL: "http://127.0.0.1:50002",
   AWS_ENDPOINT_URL_SECRETS_MANAGER: "http://127.0.0.1:50003",
   AWS_ENDPOINT_URL_EVENTBRIDGE: "http://127.0.0.1:50004",
+  AWS_ENDPOINT_URL_SQS: "http://127.0.0.1:50005",
+  MAIL_URL: "http://127.0.0.1:50006",
+  ENDPOINTS_URL: "http://127.0.0.1:50007",
 };
+const OWN_TABLES = ["Transfers", "Seats", "Credits", "Wallets", "Receipts", "Locks", "Entries"];
 
 /** Plays one seed on tables of its own, and checks it. `size` is the number of stories of each kind. */
 export async function simulate({ endpoint, newContainer, seed, size }) {
@@ -38,12 +42,14 @@ export async function simulate({ endpoint, newContainer, seed, size }) {
     IDEMPOTENCY_TABLE: local.table,
     OUTBOX_TABLE: local.outboxTable,
     ...Object.fromEntries(Object.keys(tablesByVariable).map((variable) => [variable, local.env[variable]])),
-    TRANSFERS_TABLE: await keyedById("Transfers"),
-    SEATS_TABLE: await keyedById("Seats"),
   };
+  for (const name of OWN_TABLES) tables[`${name.toUpperCase()}_TABLE`] = await keyedById(name);
   Object.assign(process.env, local.env, tables, ORIGINS, {
     STRIPE_API_KEY_SECRET: "api",
     STRIPE_WEBHOOK_SECRET: "hook",
+    WEBHOOK_MASTER_SECRET: "master",
+    WEBHOOK_QUEUE_URL: `${ORIGINS.AWS_ENDPOINT_URL_SQS}/123456789012/webhooks`,
+    OUTBOX_FORWARD: `${ORIGINS.AWS_ENDPOINT_URL_SQS}/123456789012/receipts`,
   });
 
   const patches = new Patches();
@@ -52,7 +58,12 @@ export async function simulate({ endpoint, newContainer, seed, size }) {
     patches.replace(crypto, "randomUUID", () => productLuck.uuid);
     const round = new Round(seed, local, newContainer);
     // How often anything else backs off, the client that plays TTL for example, depends on the real clock.
-    patches.replace(Math, "random", (real) => () => (round.world.isInInvocation ? productLuck.fraction() : real()));
+    patches.replace(Math, "random", (real) => () => (round.world.actor ? productLuck.fraction() : real()));
+    shortenSdk(patches, round.world, local.client);
+    virtualiseTurns(patches, round.world);
+    // Loading capture wraps `fetch` and the SDK, which must not happen at another moment in the first round than in the next.
+    round.containers.first.handler("Spend");
+    addServices(round);
     await round.world.run(() => Promise.race([play(round, size), round.aborted]));
 
     const contents = {};
@@ -69,49 +80,47 @@ export async function simulate({ endpoint, newContainer, seed, size }) {
   }
 }
 
-async function play(round, size) {
-  const { random, history } = round;
+function addServices(round) {
+  const [shipments, webhooks] = ["CreateShipment", "DeliverWebhook"].map((name) => new StandardQueue(round, name));
+  round.mappings = [
+    shipments,
+    webhooks,
+    new FifoQueue(round, "FifoConsumer"),
+    new KinesisStream(round, "KinesisConsumer"),
+  ];
+  const secrets = { api: SANDBOX_API_KEY, hook: SANDBOX_WEBHOOK_SECRET, master: WEBHOOK_MASTER_SECRET };
   round.services
     .set(new URL(round.local.endpoint).origin, dynamoDbService(round, outboxStream(round)))
     .set(ORIGINS.STRIPE_API_URL, stripeService(round))
     .set(ORIGINS.BANK_URL, bankService(round))
-    .set(ORIGINS.AWS_ENDPOINT_URL_EVENTBRIDGE, busService(round))
-    .set(
-      ORIGINS.AWS_ENDPOINT_URL_SECRETS_MANAGER,
-      secretsService({ api: SANDBOX_API_KEY, hook: SANDBOX_WEBHOOK_SECRET }),
-    );
-  for (const story of [orderStory, bookingStory, transferStory, paymentStory]) {
-    for (let at = 0; at < size; at++) round.later(random.between(0, 30_000), () => story(round, `key-${at}`));
-  }
+    .set(ORIGINS.MAIL_URL, mailService(round))
+    .set(ORIGINS.ENDPOINTS_URL, endpointService(round))
+    .set(ORIGINS.AWS_ENDPOINT_URL_EVENTBRIDGE, busService(round, { shipments, webhooks }))
+    .set(ORIGINS.AWS_ENDPOINT_URL_SQS, sqsService(round, webhooks))
+    .set(ORIGINS.AWS_ENDPOINT_URL_SECRETS_MANAGER, secretsService(secrets));
+}
 
-  // These two begin with a query for each shard of an index, and would never get past them at the usual fault rate.
-  const scheduled = (functionName) => round.invoke(functionName, { functionName, event: () => ({}), exposure: 0.03 });
-  const inStorm = () => random.pick(STORMS_AT_MS.slice(0, 2)) + random.between(0, STORM_MS);
-  round.later(inStorm(), () => scheduled("ReconcilePayments"));
-  round.later(inStorm(), () => scheduled("Sweeper"));
-  for (const atMs of STORMS_AT_MS) {
-    // Stripe replays a 500 for a day, so some payments end only when the reconciler gives them up.
-    const isClientWaiting = () => round.elapsedMs - history.attempts.at(-1).began.atMs < 10 * MINUTE_MS;
-    round.later(atMs + STORM_MS + 20 * MINUTE_MS, () => isClientWaiting() && scheduled("ReconcilePayments"));
-  }
-  for (const atMs of STORMS_AT_MS.slice(1)) round.later(atMs, () => deleteSomeExpired(round, STORM_MS / 2));
-  await round.settle();
-
-  await round.sleepUntil(STORMS_AT_MS.at(-1) + HOUR_MS);
-  await scheduled("ReconcilePayments");
-  // An attempt that woke after its client had an answer may have begun a new life of its key, and then died.
-  for (const { attempt } of unfinishedKeys(history)) await attempt.retry();
-  const isAllDelivered = () =>
-    new Set(history.delivered.map(({ id }) => id)).size >=
-    history.writes.flatMap(({ items }) => items.filter(({ table, kind }) => table === "outbox" && kind === "Put"))
-      .length;
-  await round.settle();
-  for (let sweeps = 0; sweeps < 3 && !isAllDelivered(); sweeps++) {
-    await round.world.sleep(HOUR_MS);
-    await scheduled("Sweeper");
-    await round.settle();
-  }
-  await round.world.sleep(LONGEST_DELAY_MS);
+/** A round in which no payment gets through would hold too, and prove nothing about payments. So with each of these. */
+function workDone(history, { Entries, outbox }) {
+  const { attempts, writes, resolutions } = history;
+  const commits = writes.filter(completes);
+  const abandoned = count(outbox, ({ event }) => JSON.parse(event).type === "top-up.abandoned");
+  return {
+    keys: new Set(attempts.flatMap(({ request }) => request?.scope ?? [])).size,
+    invocations: attempts.length,
+    charges: count(history.stripeLedger, ({ type }) => type === "charge"),
+    transfers: history.bankLedger.length,
+    mails: history.mails.length,
+    "captured commits": count(commits, (write) => puts(write, ["Receipts"]).length),
+    "captured locks": count(writes, (write) => recordIn(write) && puts(write, ["Locks"]).length),
+    "resumed requests": count(commits, ({ attempt }) => attempt.functionName.startsWith("Resume")) - abandoned,
+    "abandoned requests": abandoned,
+    "ordered records": Entries.length,
+    webhooks: new Set(history.webhooks.map(({ headers }) => headers["webhook-id"])).size,
+    "dead letters": history.deadLetters.length,
+    "parked events": count(writes, ({ items: [{ table, values }] }) => table === "outbox" && values.includes("parked")),
+    ...Object.fromEntries(resolutions.map((flag) => [`resolve ${flag}`, count(resolutions, (one) => one === flag)])),
+  };
 }
 
 function report({ history, timeline, faults }, tables) {
@@ -126,10 +135,7 @@ function report({ history, timeline, faults }, tables) {
   return {
     violations,
     faults,
-    invocations: history.attempts.length,
-    keys: new Set(history.attempts.flatMap(({ request }) => request?.scope ?? [])).size,
-    /** A round in which no payment gets through would hold too, and prove nothing about payments. */
-    charges: history.stripeLedger.filter(({ type }) => type === "charge").length,
+    work: workDone(history, tables),
     timeline: lines,
     /** Equal for equal runs. */
     digest: hash("sha256", JSON.stringify([lines, history.attempts.map(({ response }) => response), tables])),

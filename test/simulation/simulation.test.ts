@@ -20,6 +20,15 @@ test("every promise holds under faults, and the same seed gives the same run", {
   const again = await holds(1);
   expect(again.timeline).toEqual(first.timeline);
   expect(again.digest).toBe(first.digest);
-  expect(first.charges + other.charges).toBeGreaterThan(0);
+  for (const work of [
+    "charges",
+    "transfers",
+    "mails",
+    "captured commits",
+    "ordered records",
+    "webhooks",
+    "dead letters",
+  ])
+    expect(first.work[work] + other.work[work], work).toBeGreaterThan(0);
   expect(other.digest).not.toBe(first.digest);
 });

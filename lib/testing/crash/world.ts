@@ -59,9 +59,9 @@ export class World {
     };
   };
 
-  /** Whether the calling code belongs to an invocation, and so runs on the virtual clock. */
-  get isInInvocation(): boolean {
-    return running.getStore() !== undefined;
+  /** The invocation that the calling code belongs to. Only such code has its timers on the virtual clock. */
+  get actor(): Actor | undefined {
+    return running.getStore();
   }
 
   sleep(ms: number): Promise<void> {

@@ -1,32 +1,16 @@
-// What the simulation runs besides the shop's own functions.
+// These remove safety nets that the shop has.
 import { createHash, randomUUID } from "node:crypto";
 import { GetCommand } from "@aws-sdk/lib-dynamodb";
 import { idempotent } from "lambda-idempotency-kit";
-import { eventBridgeSink, outboxPublisher, outboxSweeper } from "lambda-idempotency-kit/outbox";
-import { kitOptions } from "../../functions/shared/kit-options.ts";
+import { kitOptions } from "../../../functions/shared/kit-options.ts";
+import { transferStep } from "./bank.ts";
 
-const outbox = { ...kitOptions, sink: eventBridgeSink({ eventBusName: "shop" }) };
-
-export const Publisher = outboxPublisher(outbox);
-export const Sweeper = outboxSweeper(outbox);
-
-/** Stripe would refuse a second charge by itself. This bank refuses nothing, so only `step` stands in the way. */
+/** Stripe would refuse a second charge by itself. */
 export const Transfer = idempotent(
   async (_event, { idempotency: once }) => {
-    const url = (stepKey) => `${process.env.BANK_URL}/transfers/${stepKey}`;
-    async function ask(stepKey, signal, method) {
-      const response = await fetch(url(stepKey), { method, signal });
-      if (!response.ok) throw new Error(`The bank answered ${response.status}.`);
-      return response.json();
-    }
     const receipt = await once.step("transfer", {
-      timeoutMs: 5000,
+      ...transferStep(),
       prepare: (tx) => tx.put({ TableName: process.env.TRANSFERS_TABLE, Item: { id: randomUUID() } }),
-      run: (stepKey, signal) => ask(stepKey, signal, "POST"),
-      async recover(stepKey, signal) {
-        const found = await ask(stepKey, signal, "GET");
-        return found ? { done: found } : "not-done";
-      },
     });
     once.emit("transfer.made", receipt, { subject: receipt.id });
     // Noise does not deflate, so a long one spills into further items.

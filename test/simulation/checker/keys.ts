@@ -1,47 +1,19 @@
-// Judges a round from what crossed the wire and what is left in the tables. It shares no code with the product.
+// The promises that hold for every key, and the shop's own.
 import { isDeepStrictEqual } from "node:util";
-import { DAY_MS, MOST_SKEW_MS, OPERATIONS } from "./rules.ts";
+import { DAY_MS, MOST_SKEW_MS, OPERATIONS } from "../rules.ts";
+import { answeredIn, bodyOf, claims, completes, count, groups, puts, recordIn } from "./history.ts";
 
 /** Expiry is set by one clock, read by another, and rounded to seconds. */
 const SLACK_MS = 2 * MOST_SKEW_MS + 1000;
-const MADE_BY_HANDLERS = ["Orders", "Payments", "Transfers", "Seats", "Shipments"];
+const MADE_BY_HANDLERS = ["Orders", "Payments", "Transfers", "Seats", "Shipments", "Credits", "Entries"];
 const MISMATCH = "idempotency_key_reused_with_different_payload";
 
-const PROMISES = {
-  "one key, one effect": oneEffect,
-  "every retry gets the committed answer": sameAnswer,
-  "an attempt that lost its key commits nothing": fenced,
-  "an unknown call is looked up first": lookedUp,
-  "money moves once": moneyMovesOnce,
-  "an event exists if and only if it committed, and is delivered": events,
-  "tenants never meet": tenantsApart,
-  "every key reaches a final answer": finalAnswer,
-};
-
-/** Each check yields `[message, ...the attempts concerned]`. */
-export function findViolations(history, tables) {
-  return Object.entries(PROMISES).flatMap(([promise, check]) =>
-    [...check(history, tables)].map(([message, ...attempts]) => ({ promise, message, attempts })),
-  );
-}
-
-const recordIn = ({ items }) => items.find(({ table }) => table === "idempotency");
-const completes = (write) => recordIn(write)?.values.includes("completed");
-const puts = ({ items }, tables) => items.filter(({ kind, table }) => kind === "Put" && tables.includes(table));
 const lifeMs = ({ functionName }) => OPERATIONS[functionName]?.lifeMs ?? DAY_MS;
-const surelyLivesUntilMs = ({ attempt }) => attempt.began.atMs + lifeMs(attempt) - SLACK_MS;
-const bodyOf = ({ response }) => JSON.parse(response.body);
-const count = (items, test) => items.filter(test).length;
+const surelyLivesUntilMs = ({ attempt, origin }) => attempt.began.atMs + lifeMs(origin) - SLACK_MS;
 /** A client's key is what the client meant by it, whichever record the kit used. */
-const keyOf = (write) => write.attempt.request?.scope ?? recordIn(write)?.item.pk;
+const keyOf = (write) => recordIn(write) && (write.origin.request?.scope ?? recordIn(write).item.pk);
 
-function groups(items, groupOf) {
-  const found = new Map();
-  for (const item of items.filter(groupOf)) found.set(groupOf(item), [...(found.get(groupOf(item)) ?? []), item]);
-  return found;
-}
-
-function* oneEffect({ writes }, tables) {
+export function* oneEffect({ writes }, tables) {
   for (const ofKey of groups(writes, keyOf).values()) {
     let commit = null;
     let made = null;
@@ -74,7 +46,7 @@ function* oneEffect({ writes }, tables) {
   }
 }
 
-function* sameAnswer({ attempts, writes }, { Orders, Seats }) {
+export function* sameAnswer({ attempts, writes }, { Orders, Seats }) {
   const byKey = groups(writes, keyOf);
   for (const attempt of attempts.filter(({ response }) => response?.body?.includes('"handler_failed"'))) {
     // Nobody hears an attempt that is out of time.
@@ -85,11 +57,10 @@ function* sameAnswer({ attempts, writes }, { Orders, Seats }) {
   }
 
   const answers = new Map();
-  const answered = attempts.filter(({ request, response }) => request && response?.statusCode < 500);
-  for (const attempt of answered.sort((one, other) => one.ended.order - other.ended.order)) {
+  for (const attempt of answeredIn(attempts).sort((one, other) => one.ended.order - other.ended.order)) {
     const { id, request, began, ended, response } = attempt;
     const { code, order_id, booking } = bodyOf(attempt);
-    if (code === "request_in_progress" || code === "business_conflict") continue;
+    if (["request_in_progress", "business_conflict", "invalid_payload"].includes(code)) continue;
 
     const before = (byKey.get(request.scope) ?? []).filter(({ order }) => order < ended.order);
     // A record with a step does not expire until it completes.
@@ -98,7 +69,7 @@ function* sameAnswer({ attempts, writes }, { Orders, Seats }) {
       (OPERATIONS[attempt.functionName].hasSteps &&
         !before.some((later) => later.order >= write.order && later.order < began.order && completes(later)));
     const living = before.filter(mayLive);
-    const isSamePayload = (write) => write.attempt.request.payload === request.payload;
+    const isSamePayload = (write) => write.origin.request.payload === request.payload;
     if (code === MISMATCH) {
       if (living.every(isSamePayload)) yield [`#${id} was refused, though no other payload held its key.`, attempt];
       continue;
@@ -124,21 +95,22 @@ function* sameAnswer({ attempts, writes }, { Orders, Seats }) {
   }
 }
 
-function* fenced({ writes }) {
+export function* fenced({ writes }) {
   for (const ofRecord of groups(writes, (write) => recordIn(write)?.item.pk).values()) {
     const claimed = new Set();
     let holder = null;
     for (const write of ofRecord) {
       const { attempt } = write;
-      if (write.items.length === 1 && recordIn(write).values.includes("processing")) claimed.add(attempt);
-      else if (claimed.has(attempt) && holder !== attempt)
+      if (claims(write)) claimed.add(attempt);
+      // A resumer stops trying a key without taking it.
+      else if (claimed.has(attempt) && holder !== attempt && !write.stopsResumer)
         yield [`#${attempt.id} wrote after #${holder.id} had taken its key.`, attempt, holder];
       holder = attempt;
     }
   }
 }
 
-function* lookedUp({ providerCalls, writes }) {
+export function* lookedUp({ providerCalls, writes }) {
   const firstCalls = new Map();
   const hasLooked = new Set();
   for (const call of providerCalls) {
@@ -159,8 +131,11 @@ function* lookedUp({ providerCalls, writes }) {
   }
 }
 
-function* moneyMovesOnce({ attempts, writes, bankLedger, stripeLedger }, { Orders, Payments }) {
-  for (const [scope, transfers] of groups(bankLedger, ({ attempt }) => attempt.request.scope)) {
+export function* moneyMovesOnce({ attempts, writes, bankLedger, stripeLedger }, { Orders, Payments }) {
+  for (const [scope, transfers] of groups(
+    bankLedger,
+    ({ attempt, reference }) => !reference && attempt.request.scope,
+  )) {
     const commits = count(writes, (write) => keyOf(write) === scope && completes(write));
     if (transfers.length > commits || new Set(transfers.map(({ stepKey }) => stepKey)).size < transfers.length)
       yield [`The bank made ${transfers.length} transfers for ${commits} commits.`, transfers[0].attempt];
@@ -168,11 +143,11 @@ function* moneyMovesOnce({ attempts, writes, bankLedger, stripeLedger }, { Order
   const entries = (type, payment_id) =>
     count(stripeLedger, (entry) => entry.type === type && entry.payment_id === payment_id);
   const isPaid = ({ status }) => ["succeeded", "refunding", "refunded", "refund_failed"].includes(status);
-  for (const attempt of attempts.filter(({ request, response }) => request && response?.statusCode < 500)) {
+  for (const attempt of answeredIn(attempts)) {
     const { id, payment_id, status, code } = bodyOf(attempt);
     const charges = entries("charge", payment_id);
     const isTrue = id
-      ? bankLedger.some((entry) => entry.id === id && entry.attempt.request.scope === attempt.request.scope)
+      ? bankLedger.some((entry) => entry.id === id && entry.attempt.request?.scope === attempt.request.scope)
       : !payment_id || (code === "payment_declined" ? !charges : charges || !isPaid({ status }));
     if (!isTrue) yield [`The answer to #${attempt.id} is not what the provider did.`, attempt];
   }
@@ -196,8 +171,8 @@ function* moneyMovesOnce({ attempts, writes, bankLedger, stripeLedger }, { Order
     if (payments.length > 1) yield [`Reference ${reference} was paid ${payments.length} times.`];
 }
 
-function* events({ writes, delivered }, { outbox, Orders, Payments, Seats, Shipments, Transfers }) {
-  const stored = outbox.map(({ event }) => JSON.parse(event));
+export function* events({ writes, delivered }, { outbox, Orders, Payments, Seats, Shipments, Transfers }) {
+  const stored = outbox.filter(({ destination }) => !destination).map(({ event }) => JSON.parse(event));
   const about = (prefix, id) => count(stored, ({ type, subject }) => type.startsWith(prefix) && subject === id);
   for (const write of writes) {
     if (puts(write, ["outbox"]).length && !completes(write))
@@ -223,16 +198,15 @@ function* events({ writes, delivered }, { outbox, Orders, Payments, Seats, Shipm
     const found = count(stored, (event) => event.type === type);
     if (found !== items.length) yield [`There are ${found} ${type} events for ${items.length} items.`];
   }
-  for (const event of stored) {
-    if (!delivered.some(({ id }) => id === event.id)) yield [`Event ${event.id} was never delivered.`];
-  }
+  const [storedById, deliveredById] = [stored, delivered].map((all) => groups(all, ({ id }) => id));
+  for (const { id } of stored) if (!deliveredById.has(id)) yield [`Event ${id} was never delivered.`];
   for (const event of delivered) {
-    if (!stored.some((one) => isDeepStrictEqual(one, event)))
+    if (!isDeepStrictEqual(storedById.get(event.id)?.[0], event))
       yield [`Event ${event.id} was delivered, but not stored.`];
   }
 }
 
-function* tenantsApart({ attempts, writes }, { Orders }) {
+export function* tenantsApart({ attempts, writes }, { Orders }) {
   const byClients = writes.filter(({ attempt }) => attempt.request);
   for (const [{ attempt: first }, ...rest] of groups(byClients, (write) => recordIn(write)?.item.pk).values()) {
     const other = rest.find(({ attempt }) => attempt.request.tenant !== first.request.tenant)?.attempt;
@@ -245,14 +219,17 @@ function* tenantsApart({ attempts, writes }, { Orders }) {
   }
 }
 
-/** The last write of each client's key that is not completed. */
-export function unfinishedKeys({ writes }) {
-  const byKey = groups(writes, ({ attempt }) => attempt.request?.scope);
+/** The last write of each key that is not completed, though its clients see it through. */
+export function unfinishedKeys(writes) {
+  const byKey = groups(
+    writes,
+    (write) => write.origin.request && !OPERATIONS[write.origin.functionName].isLasting && keyOf(write),
+  );
   return [...byKey.values()].map((ofKey) => ofKey.at(-1)).filter((write) => !completes(write));
 }
 
-function* finalAnswer(history, { Payments }) {
-  for (const { attempt } of unfinishedKeys(history)) yield [`${attempt.label} never completed.`, attempt];
+export function* finalAnswer(history, { Payments }) {
+  for (const { origin } of unfinishedKeys(history.writes)) yield [`${origin.label} never completed.`, origin];
   for (const attempt of history.unanswered)
     yield [`${attempt.label} was still retrying long after the faults stopped.`, attempt];
   for (const { payment_id, status } of Payments) {

@@ -1,0 +1,33 @@
+// Judges a round from what crossed the wire and what is left in the tables. It shares no code with the product.
+import { entriesInOrder, webhooksArrive } from "./deliveries.ts";
+import { withOrigins } from "./history.ts";
+import { events, fenced, finalAnswer, lookedUp, moneyMovesOnce, oneEffect, sameAnswer, tenantsApart } from "./keys.ts";
+import { effectsInOrder, heldKeysWait, ownEffectsOnce, toldTheTruth } from "./own-effects.ts";
+import { beginsNothing, topUpsFinish } from "./top-ups.ts";
+
+const PROMISES = {
+  "one key, one effect": oneEffect,
+  "every retry gets the committed answer": sameAnswer,
+  "an attempt that lost its key commits nothing": fenced,
+  "an unknown call is looked up first": lookedUp,
+  "money moves once": moneyMovesOnce,
+  "an event exists if and only if it committed, and is delivered": events,
+  "tenants never meet": tenantsApart,
+  "every key reaches a final answer": finalAnswer,
+  "a held key waits for an operator": heldKeysWait,
+  "no crash repeats a handler's own effects": ownEffectsOnce,
+  "a captured handler gets DynamoDB's own answers": toldTheTruth,
+  "the outside world sees effects in the order written": effectsInOrder,
+  "a top-up is charged once, and credited without its client": topUpsFinish,
+  "a resumer begins nothing": beginsNothing,
+  "a batch's records take effect once, in order": entriesInOrder,
+  "a webhook reaches its tenant, signed": webhooksArrive,
+};
+
+/** Each check yields `[message, ...the attempts concerned]`. */
+export function findViolations(seen, tables) {
+  const history = { ...seen, writes: withOrigins(seen.writes) };
+  return Object.entries(PROMISES).flatMap(([promise, check]) =>
+    [...check(history, tables)].map(([message, ...attempts]) => ({ promise, message, attempts })),
+  );
+}
