@@ -33,17 +33,16 @@ export type TakesTestContext = [ReturnType<typeof lambdaContext>] extends [Param
   : never;
 export const takesTestContext: TakesTestContext = true;
 
+const roundWrapper = middy<APIGatewayProxyEventV2>().handler(wrapped);
+const untyped = middy()
+  .use(idempotency())
+  .handler(async () => ({ statusCode: 201 }));
+
 export function crashEach(crash: typeof crashAtEveryStep, event: () => ReturnType<typeof httpApiEvent>) {
   return [
     crash({ handler: withMiddy, event, check() {} }),
-    crash({ handler: middy<APIGatewayProxyEventV2>().handler(wrapped), event, check() {} }),
-    crash({
-      handler: middy()
-        .use(idempotency())
-        .handler(async () => ({ statusCode: 201 })),
-      event,
-      check() {},
-    }),
+    crash({ handler: roundWrapper, event, check() {} }),
+    crash({ handler: untyped, event, check() {} }),
     crash({ handler: wrapped, event, check: ({ response }) => response.statusCode.toFixed() }),
   ];
 }
