@@ -72,6 +72,11 @@ export const KIT_PROBLEMS: Record<string, ProblemDescription> = {
 export const SHOP_PROBLEMS = {
   order_not_found: { status: 404, meaning: "There is no such order." },
   invalid_query: { status: 400, meaning: "`limit` is out of range, or `next` is not from the previous page." },
+  request_too_large: {
+    status: 413,
+    next: "correct",
+    meaning: "The request is too large to be stored for the resumer.",
+  },
   ...PAYMENT_PROBLEMS,
   insufficient_scope: { ...PAYMENT_PROBLEMS.insufficient_scope, next: "correct" },
 } satisfies Record<string, ProblemDescription>;

@@ -143,6 +143,17 @@ async function refundAnswers() {
   forgetFaults();
 }
 
+async function answersToPadding() {
+  const padded = (json) =>
+    Array.from(randomBytes(1_000_000), (byte) => " \t\r\n"[byte % 4]).join("") + JSON.stringify(json);
+  await call("CreatePayment", "413 request_too_large", { body: padded(await newPayment()) });
+  await call("CapturePayment", "413 request_too_large", {
+    id: (await pay({ capture: false })).order_id,
+    body: padded({}),
+  });
+  await call("RefundPayment", "413 request_too_large", { id: (await pay()).payment_id, body: padded({}) });
+}
+
 async function webhookAnswers() {
   const signed = sandbox.webhook(sandbox.events.at(-1));
   await call("PaymentWebhook", "200", signed);
@@ -195,6 +206,7 @@ test("each route really gives every success and problem of its own, and the kit 
   await paymentAnswers();
   await captureAnswers();
   await refundAnswers();
+  await answersToPadding();
   await webhookAnswers();
   await rareRefusals();
   await answersWithoutSecrets();

@@ -50,9 +50,11 @@ test("a route without a description is an error that names it", () => {
 
 test("every route that changes something asks for the key, and lists each refusal of the kit under its real status", async () => {
   const [, union] = /type RefusalCode =([^;]+);/.exec(await readFile("lib/base/errors.ts", "utf8"));
-  const refusals = [...union.matchAll(/"(\w+)"/g)].map(
-    ([, code]) => `${refusalResponse(new IdempotencyError(code, ""), {}).statusCode} ${code}`,
-  );
+  // Only a resumable route gives these. The payments list the first, and answer an abandoned payment with their own 402.
+  const ofResumable = ["request_too_large", "request_abandoned"];
+  const refusals = [...union.matchAll(/"(\w+)"/g)]
+    .filter(([, code]) => !ofResumable.includes(code))
+    .map(([, code]) => `${refusalResponse(new IdempotencyError(code, ""), {}).statusCode} ${code}`);
   expect(refusals).toContain("409 request_in_progress");
 
   for (const { route } of shopFunctions.filter(({ route }) => route?.method === "POST" && !route.isOpen)) {
