@@ -80,7 +80,7 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
     const { name, hasSiblings } = nameOf();
     // A record of another handler's is refused where there surely are two, and otherwise only warned of.
     const handlerName = hasSiblings || settings.key ? name : undefined;
-    const doubtedName = handlerName || settings.operation ? undefined : name;
+    const doubtedName = handlerName ? undefined : name;
 
     const { unfinished, errors } = await runRecords(items, {
       concurrency,

@@ -10,6 +10,7 @@ import { sourceOf } from "../sources/detect.ts";
 import { type HttpEvent, headerValues, methodOf } from "../sources/http/event.ts";
 import type { HttpResponse } from "../sources/http/response.ts";
 import { problemResponse } from "../sources/http/response.ts";
+import { nameConsumer } from "./batch/naming.ts";
 import type { IdempotentContext } from "./context.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy } from "./middy/timeout.ts";
@@ -34,10 +35,12 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
   if (typeof options?.verify !== "function") throw mistake("needs a `verify` function.");
   // The id is all that counts: senders change a body between deliveries, as Stripe does `pending_webhooks`.
   const settings = adapterSettings({ fingerprint: () => null, ...options }, ["verify", "resumable"]);
+  const nameOf = nameConsumer(handler);
   const call = async (event: Event, context: IdempotentContext<Input>): Promise<unknown> =>
     (await handler(event, context)) ?? { statusCode: 204 };
 
   return linked({ settings, call }, async (event: Event, context: Context, ...rest: unknown[]) => {
+    const { name, hasSiblings } = nameOf();
     const method = methodOf(event);
     if (!method) throw mistake("takes HTTP events.");
     // No signature covers the method, and another one would be another key.
@@ -70,7 +73,9 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
     }
     if (typeof id !== "string") throw mistake("needs a `verify` that returns the event's id, as text.");
 
-    const verified = { ...source, key: () => id, tenant: source.tenant ?? "", tenantDoubt: undefined };
+    // Two receivers on one route may both be given an event.
+    const marks = { ...source.marks, operation: hasSiblings ? name : undefined };
+    const verified = { ...source, marks, key: () => id, tenant: source.tenant ?? "", tenantDoubt: undefined };
     const outcome = await runOnce({ settings, source: storing(verified, settings), invocation }, (idempotency) =>
       call(event, withIdempotency(context, idempotency as Idempotency<Input>)),
     );

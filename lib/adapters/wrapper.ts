@@ -28,16 +28,17 @@ export function idempotent<Event = Untyped, Result = unknown, Input = unknown>(
 ): (event: Event, context: Context, ...rest: unknown[]) => Promise<Result> {
   const settings = adapterSettings(options, ["resumable"]);
   if (STREAMING in handler) throw cannotStream();
-  const handlerName = nameHandler(handler);
+  const nameOf = nameHandler(handler);
   const link: Link = { settings, call: (event, context) => call(handler, event, context, []) };
   // Two declared parameters: Lambda takes a handler with three for the callback style.
   return linked(link, async (event: Event, context: Context, ...rest: unknown[]) => {
+    const handlerName = nameOf();
     const source = sourceOf(event, settings);
     if (!source) return call(handler, event, context, rest) as Result;
     // Under `streamifyResponse`, the stream comes before the context.
     if ("pipe" in Object(context)) throw cannotStream();
     const invocation = invocationUnderMiddy(context, rest[0]);
-    const arrival = { settings, source: storing(source, settings), invocation, handlerName: handlerName() };
+    const arrival = { settings, source: storing(source, settings), invocation, handlerName };
     const outcome = await runOnce(arrival, async (idempotency) => {
       try {
         return await call(handler, event, withIdempotency(context, idempotency), rest);

@@ -15,7 +15,7 @@ export function stateFor(record: KeyRecord | undefined, request: KeyedRequest): 
   const mark = differingMark(record, request.marks);
   request.warn(
     mark === "route" &&
-      "One key came by two routes, APIs or handlers. If their work differs, set `operation` and `resource` apart.",
+      "One key came by two routes, hosts or handlers, or with other attributes. If their work differs, set `operation` and `resource` apart.",
   );
   const didNothing = state === "released" && !record.steps;
   const isSamePayload = record.fingerprint === request.fingerprint || record.requestHash === request.requestHash;

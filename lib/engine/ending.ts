@@ -17,6 +17,7 @@ export type Rerun = { kind: "rerun" };
 const MOST_RUNS = 8;
 export const LEAST_TIME_FOR_A_RUN_MS = 500;
 const AFTER_STEP = 'After a step, `onConditionFailed` must be "rerun", or a function in a later `prepare`.';
+const NO_STATUS = "`onConditionFailed` gave no `statusCode`, so the client may be told 200. Give it a whole response.";
 const CONFLICT = "A condition of this request did not hold. Nothing was changed.";
 
 /**
@@ -113,6 +114,7 @@ async function afterFailedCondition(attempt: Attempt, asked: ConditionResult, ho
   if (result === undefined) return letGo(attempt, how, "business_conflict", refuse("business_conflict", CONFLICT));
   // The write's `onConditionFailed` takes the place of the result, and of all that was staged.
   const replacement = (await request.source.asResult?.(result)) ?? result;
+  request.warn(request.source.isHttp && !Object(replacement).statusCode && NO_STATUS);
   return afterResult(attempt, replacement, new StagedTransaction(attempt, "commit"), how);
 }
 

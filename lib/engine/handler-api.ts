@@ -4,23 +4,27 @@ import type { EmitOptions } from "../format/outbox-event.ts";
 
 type Action = NonNullable<TransactWriteCommandInput["TransactItems"]>[number];
 
-/** Given the item that failed the condition, or `undefined` if there is none. */
-type OnConditionFailed = (item: Record<string, Untyped> | undefined) => unknown;
+/** The item that failed the condition, or `undefined` if there is none. */
+type FailedItem = Record<string, Untyped> | undefined;
 
-export interface WriteOptions {
+export interface WriteOptions<Found = FailedItem> {
   /**
    * The result to store when this write's condition fails, or a function that makes it. `"rerun"` runs the handler
    * again instead, with its finished steps replayed. Without one, the request gets `business_conflict`.
    */
-  onConditionFailed?: OnConditionFailed | "rerun" | NonNullable<unknown> | null | undefined;
+  onConditionFailed?: ((item: Found) => unknown) | "rerun" | NonNullable<unknown> | null | undefined;
 }
+
+/** Any value is a result, so a function with the wrong parameter would pass for one. This checks the parameter apart. */
+type Checked<Found> = WriteOptions<Found> &
+  (undefined extends Found ? unknown : { onConditionFailed: "must take an item or undefined" });
 
 /** Writes and events that commit together or not at all. The inputs are those of lib-dynamodb's `TransactWriteCommand`. */
 export interface Transaction {
-  put(input: NonNullable<Action["Put"]>, options?: WriteOptions): void;
-  update(input: NonNullable<Action["Update"]>, options?: WriteOptions): void;
-  delete(input: NonNullable<Action["Delete"]>, options?: WriteOptions): void;
-  check(input: NonNullable<Action["ConditionCheck"]>, options?: WriteOptions): void;
+  put<Found = FailedItem>(input: NonNullable<Action["Put"]>, options?: Checked<Found>): void;
+  update<Found = FailedItem>(input: NonNullable<Action["Update"]>, options?: Checked<Found>): void;
+  delete<Found = FailedItem>(input: NonNullable<Action["Delete"]>, options?: Checked<Found>): void;
+  check<Found = FailedItem>(input: NonNullable<Action["ConditionCheck"]>, options?: Checked<Found>): void;
   /** Adds an event to the outbox. `data` must be JSON. */
   emit(type: string, data: unknown, options?: EmitOptions): void;
 }

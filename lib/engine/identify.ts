@@ -4,6 +4,7 @@ import type { Invocation } from "../base/invocation.ts";
 import type { Scope } from "../base/key.ts";
 import { notify, type Observation, type ObservationType } from "../base/observe.ts";
 import type { TraceContext } from "../base/trace.ts";
+import { canonicalHash } from "../fingerprint/canonical-json.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { partitionKey } from "../format/record.ts";
 import { dynamoDb } from "../store/client.ts";
@@ -89,7 +90,6 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
     payload.input,
   );
   if (!settings.operation && !source.operation) marks.operation = arrival.handlerName;
-  if (payload.isLossy) marks.payload = payload.requestHash;
 
   const checked = schema ? await schema["~standard"].validate(payload.input) : { value: payload.input };
   const input = checked.issues ? undefined : checked.value;
@@ -100,6 +100,12 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
     const isChosen = schema || chosen !== undefined;
     fingerprint =
       (isChosen && payload.fingerprintOf(chosen === undefined ? input : chosen)) || payload.wholeFingerprint();
+    // Lost bytes count unless `fingerprint` has left out all that took their place.
+    if (payload.lost) {
+      canonicalHash(chosen, (leaf) => {
+        if (chosen === undefined || `${leaf}`.includes("\ufffd")) marks.payload = payload.lost;
+      });
+    }
   }
 
   const { tenant, operation, resource, key } = scope;

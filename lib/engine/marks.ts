@@ -9,7 +9,8 @@ export function hashMarks(marks: Marks): KeyRecord["marks"] {
   for (const name in marks) {
     if (marks[name] === undefined) continue;
     hashed ??= {};
-    hashed[name] = markOf(marks[name]);
+    // A record is billed by the kilobyte, and a mark that only warns may now and then miss.
+    hashed[name] = markOf(marks[name]).slice(0, name === "route" ? 4 : undefined);
   }
   return hashed;
 }
@@ -20,29 +21,40 @@ function markOf(value: unknown): string {
 
 /** The marks of the handlers that this process has wrapped. */
 const handlers = new Set<string>();
-/** Handlers that were wrapped since one last ran, as those of a module are while it loads. */
-let wrappedTogether: unknown[] = [];
+/** By their code, the handlers that were wrapped since one last ran, as those of a module are while it loads. */
+const wrappedTogether = new Map<string, unknown[]>();
 
 /**
  * Handlers in one Lambda share its name, the default operation off HTTP. Their code tells them apart, and the order of
  * wrapping tells apart those that one function made. Call what this gives on each request.
  */
-export function nameHandler(handler: unknown): () => string {
-  const twins = wrappedTogether.filter((other) => `${other}` === `${handler}`);
-  const place = twins.includes(handler) ? twins.indexOf(handler) : twins.length;
-  if (place === twins.length) wrappedTogether.push(handler);
-  const name = markOf([`${handler}`, place]);
-  handlers.add(markOf(name));
+export function nameHandler(handler: unknown, code = `${handler}`): () => string {
+  const twins = wrappedTogether.get(code) ?? [];
+  wrappedTogether.set(code, twins);
+  if (!twins.includes(handler)) twins.push(handler);
+  let name: string | undefined;
   return () => {
-    wrappedTogether = [];
+    // A release that adds a twin shifts the others' places. With their count in the name, none takes another's old one.
+    for (const [text, all] of wrappedTogether) {
+      for (const place of all.keys()) handlers.add(markOf(markOf([text, place, all.length])));
+    }
+    wrappedTogether.clear();
+    name ??= markOf([code, twins.indexOf(handler), twins.length]);
     return name;
   };
 }
 
-/** The first word of a mark in which the record differs from the request. A mark that either lacks proves nothing. */
+/** The option of a mark in which the record differs from the request, or `route` if that only warns. */
 export function differingMark({ marks = {} }: KeyRecord, ours: KeyRecord["marks"] = {}): string | undefined {
-  const differing = Object.keys(ours).filter((name) => marks[name] && marks[name] !== ours[name]);
-  // A handler that this process does not have is an earlier release of one that it has.
-  const sure = differing.find((name) => name !== "route" && (name !== "operation" || handlers.has(`${marks[name]}`)));
-  return sure?.split(" ")[0] ?? (differing.some((name) => name === "route" || handlers.size > 1) ? "route" : undefined);
+  let doubt: string | undefined;
+  for (const name in ours) {
+    const theirs = marks[name];
+    // A mark that either lacks proves nothing.
+    if (!theirs || theirs === ours[name]) continue;
+    // A handler that this process does not have is an earlier release of one that it has.
+    const isEarlierRelease = /^operation( \?)?$/.test(name) && !handlers.has(theirs);
+    if (!isEarlierRelease && !/^route$|\?$/.test(name)) return name.split(" ")[0];
+    if (!isEarlierRelease || handlers.size > 1) doubt = "route";
+  }
+  return doubt;
 }

@@ -86,7 +86,7 @@ export interface Settings extends Omit<IdempotencyOptions<Untyped, Untyped>, "ca
   waitMs: number;
   observe: Observer;
   cache: ReplayCache | undefined;
-  /** The options that nothing reads, as a warning. */
+  /** The options that nothing reads or that have the wrong type, as a warning. */
   ignored: string | undefined;
   /** The warnings that have been given. */
   warned: Set<string>;
@@ -101,6 +101,16 @@ export interface Capture {
 }
 
 const CALLBACKS = ["tenant", "resource", "key", "fingerprint", "redact", "observe"] as const;
+const TYPES = {
+  table: "string or object",
+  outboxTable: "string",
+  operation: "string or number",
+  required: "boolean",
+  resumable: "boolean or object",
+  cache: "boolean or object",
+  tracer: "object",
+  onError: "function",
+};
 const OTHERS =
   "table outboxTable client operation required schema mismatchStatus errorNames ttlSeconds leaseSeconds waitMs afterCrash reserve capture cache tracer";
 
@@ -113,6 +123,16 @@ export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>, own:
   for (const name of CALLBACKS) {
     if (options[name] !== undefined && typeof options[name] !== "function") throw mustBe(name, "a function");
   }
+  let mistyped: string | undefined;
+  for (const [name, types] of Object.entries(TYPES)) {
+    const given: unknown = options[name as keyof object];
+    if (!given || types.includes(typeof given)) continue;
+    const mistake = mustBe(name, `of type ${types}`);
+    // A handler runs well enough with one of these mistaken, and has always been let to.
+    if (!/required|cache|tracer|onError/.test(name)) throw mistake;
+    mistyped = mistake.message;
+  }
+  if (options.client && !options.client.send) throw mustBe("client", "a DynamoDB client");
   if (options.schema && !options.schema["~standard"]) throw mustBe("schema", "a Standard Schema, such as zod's");
   if (options.capture && !options.capture.run) throw mustBe("capture", "`awsSdk()`");
   checkChoice("afterCrash", options.afterCrash, ["rerun", "hold"]);
@@ -125,6 +145,7 @@ export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>, own:
   checkNumber("cache.maxEntries", limits?.maxEntries, 1);
   checkNumber("cache.maxBytes", limits?.maxBytes, 1);
   const ignored =
+    mistyped ??
     unknownOptions(options, [...CALLBACKS, ...OTHERS.split(" "), ...own]) ??
     unknownOptions(limits, ["maxEntries", "maxBytes"]) ??
     unknownOptions(typeof table === "object" ? table : {}, ["name", "partitionKey", "sortKey", "ttlAttribute"]);

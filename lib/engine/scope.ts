@@ -8,7 +8,7 @@ import type { Settings } from "./options.ts";
 import type { Marks, Source } from "./source.ts";
 
 /** What text becomes of a value that was not found, or of an object. */
-const NOT_A_NAME = /\bundefined\b|\[object /;
+const NOT_A_NAME = /\b(undefined|NaN)\b|\[object /;
 
 interface Scoped {
   scope: Scope;

@@ -9,7 +9,7 @@ export interface Source {
   /** What the options' callbacks are given. */
   event: unknown;
   /** Throws `invalid_json`. */
-  payload(): Payload & { /** Its `input` lost bytes that were not UTF-8. */ isLossy?: boolean };
+  payload(): Payload;
   /** The defaults of the options of the same names. `tenant` is `undefined` where one is needed and none is known. */
   key(input: unknown): string | undefined;
   tenant: string | undefined;
@@ -48,7 +48,8 @@ export interface Source {
 
 /**
  * Facts that tell two requests apart although they have the same scope and key. The first word of a name is the option
- * that would keep them apart: a request that differs from a record in such a fact is refused. `route` only warns.
+ * that would keep them apart: a request that differs from a record in such a fact is refused. `route`, and a
+ * name that ends in `?`, only warn.
  */
 export type Marks = Record<string, unknown>;
 

@@ -12,6 +12,8 @@ export interface Payload {
   wholeFingerprint(): string;
   /** The fingerprint of what those options made of the input; `undefined` if part of that cannot be read. */
   fingerprintOf(chosen: unknown): string | undefined;
+  /** What tells apart the bytes that were not UTF-8, all of which `input` shows as U+FFFD. */
+  lost?: unknown;
   /** Added to a schema's complaint. */
   hint?: string;
 }

@@ -53,7 +53,7 @@ export function arrivalOf(link: Link, record: KeyRecord, stored: StoredRequest, 
       resource: record.resource,
       trace: record.trace,
       // A whole request must match its record by itself. One that lost a credential cannot.
-      payload: () => ({ ...payload, isLossy: false, ...(!stored.isWhole && { requestHash: record.requestHash }) }),
+      payload: () => ({ ...payload, lost: undefined, ...(!stored.isWhole && { requestHash: record.requestHash }) }),
       classify(result) {
         const status = source.isHttp && doubtfulStatus(result);
         return status

@@ -31,12 +31,13 @@ export function sourceOf(event: Untyped, settings: Settings): Source | undefined
   const { parentTypeName, fieldName } = first?.info ?? {};
   const caller = callerOf(Object(fieldName ? first : event));
   const source = eventSource(event, settings);
+  const route = event?.requestContext?.routeKey;
   const plain: Source = {
     ...caller,
     ...source,
     tenant: source.tenant || (storedIdentity(event ?? {}) ?? ""),
-    marks: { ...caller.marks, ...source.marks, "operation route": event?.requestContext?.routeKey },
-    former: undefined,
+    marks: { ...caller.marks, ...source.marks, "operation route": route, route },
+    former: source.former,
   };
   if (method && lattice) return withFormer({ ...httpSource(lattice, method, settings), event }, plain, settings);
   if (!fieldName || !("arguments" in first)) return plain;
@@ -45,10 +46,14 @@ export function sourceOf(event: Untyped, settings: Settings): Source | undefined
   const each = (member: string): unknown =>
     first === event ? event[member] : event.map((one: Untyped) => one[member]);
   const { sub, userId } = first.identity?.resolverContext ?? {};
+  const user = sub ?? userId;
+  const operation = `${parentTypeName}.${fieldName}`;
   const resolver: Source = {
     ...plain,
-    tenant: caller.tenant ?? ((sub ?? userId) ? `lambda||${sub ?? userId}` : ""),
-    operation: `${parentTypeName}.${fieldName}`,
+    tenant: caller.tenant ?? (user ? `lambda||${user}` : ""),
+    tenantDoubt: user ? undefined : caller.tenantDoubt,
+    operation,
+    marks: { ...plain.marks, route: operation },
     payload: () => valuePayload(each("arguments"), { parent: each("source") }),
     key: () => keyFromHeader(headerValues(first.request ?? {}, "idempotency-key")),
     keyHint: "Send an Idempotency-Key header, or pass the `key` option.",

@@ -78,6 +78,15 @@ describe("onConditionFailed", () => {
     await expect(send(booking(given))).rejects.toMatchObject({ code: "invalid_write" });
   });
 
+  test.each([[{ status: 409 }], ["sold out"], [() => null]])(
+    "%o, which HTTP makes a 200, is warned of",
+    async (given) => {
+      await store("seat");
+      await send(booking(given));
+      expect(warnings()).toEqual([expect.stringContaining("`statusCode`")]);
+    },
+  );
+
   test("a function in a later step's `prepare` refuses there", async () => {
     await store("seat", { by: "ani" });
     const run = vi.fn();

@@ -1,6 +1,7 @@
 import type { Untyped } from "../../base/checks.ts";
 import { invalidOptions } from "../../base/checks.ts";
 import type { Attempt } from "../../engine/attempt.ts";
+import { nameHandler } from "../../engine/marks.ts";
 import type { IdempotencyOptions } from "../../engine/options.ts";
 import type { Exit, Outcome } from "../../engine/outcome.ts";
 import { thrown } from "../../engine/outcome.ts";
@@ -37,6 +38,8 @@ export function idempotency<Event = unknown, Input = unknown>(
   const settings = adapterSettings(options);
   if (options.capture)
     throw invalidOptions("A middleware cannot `capture`. Use the wrapper: `.handler(idempotent(handler, options))`.");
+  // A middleware never sees its handler, so each one stands for a handler of its own.
+  const nameOf = nameHandler(settings, `${settings.key}`);
   // By request, since one process can serve many at once.
   const endings = new WeakMap<MiddyRequest, Ending>();
 
@@ -108,12 +111,14 @@ export function idempotency<Event = unknown, Input = unknown>(
 
   return {
     async before(request) {
+      const handlerName = nameOf();
       const source = sourceOf(request.event, settings);
       if (!source) return;
       const begun = await begin({
         settings,
         source,
         invocation: invocationUnderMiddy(request.context),
+        handlerName,
         runsOnce: true,
       });
       if (begun.kind === "won") letHandlerRun(request, source, begun.attempt);

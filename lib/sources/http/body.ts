@@ -1,8 +1,14 @@
 import { parse as parseForm } from "node:querystring";
 import { IdempotencyError } from "../../base/errors.ts";
-import type { Source } from "../../engine/source.ts";
-import { bytesPayload, type Envelope, jsonPayload, parsedPayload, valuePayload } from "../../fingerprint/payload.ts";
-import { type HttpEvent, headerValues } from "./event.ts";
+import {
+  bytesPayload,
+  type Envelope,
+  jsonPayload,
+  type Payload,
+  parsedPayload,
+  valuePayload,
+} from "../../fingerprint/payload.ts";
+import { fieldsOutsideAscii, type HttpEvent, headerValues } from "./event.ts";
 
 const JSON_TYPE = /^\s*[\w.-]+\/([^;]+\+)?json\s*(;|$)/i;
 const FORM_TYPE = /^\s*application\/x-www-form-urlencoded/i;
@@ -10,7 +16,7 @@ const MULTIPART_BOUNDARY = /^multipart\/.*?;\s*boundary="?([^";]+)/i;
 const COMPRESSION = /gzip|deflate|br|zstd/i;
 const TEXT_TYPE = /^\s*text\//i;
 
-export function payloadOf(event: HttpEvent, envelope: Envelope): ReturnType<Source["payload"]> {
+export function payloadOf(event: HttpEvent, envelope: Envelope): Payload {
   const { body } = event;
   if (body === undefined || body === null || body === "") return valuePayload(undefined, envelope);
   if (typeof body !== "string") return parsedPayload(body, envelope);
@@ -30,9 +36,10 @@ export function payloadOf(event: HttpEvent, envelope: Envelope): ReturnType<Sour
   let input: unknown;
   if (FORM_TYPE.test(`${type}`)) input = { ...parseForm(`${content}`, "&", "=", { maxKeys: 0 }) };
   else input = TEXT_TYPE.test(`${type}`) ? `${content}` : Buffer.from(content);
+  const isLossy = !Buffer.isBuffer(input) && JSON.stringify(input).includes("\ufffd");
   return {
     ...bytesPayload(withoutBoundary(content, `${type}`), input, envelope),
-    isLossy: !Buffer.isBuffer(input) && JSON.stringify(input).includes("\ufffd"),
+    lost: isLossy && fieldsOutsideAscii(Buffer.from(content).toString("latin1")),
     hint: " The body was not read as JSON: check its Content-Type.",
   };
 }

@@ -1,3 +1,4 @@
+import { parse as parseForm } from "node:querystring";
 import type { Untyped } from "../../base/checks.ts";
 
 type Values = Record<string, string | string[] | undefined> | null | undefined;
@@ -76,7 +77,12 @@ export function queryOf(event: HttpEvent): { query: string[][]; lost?: unknown }
   if (!encoded && !pairs.length) return { query: [] };
   const query = new URLSearchParams(encoded || pairs);
   query.sort();
-  const escapes = (pair: string): string => `${pair.toUpperCase().match(/%[89A-F]./g) ?? ""}`;
   const isLossy = [...query].join().includes("\ufffd");
-  return { query: [...query], lost: isLossy ? encoded?.split("&").map(escapes).sort().join("") : undefined };
+  return { query: [...query], lost: isLossy ? fieldsOutsideAscii(encoded ?? "") : undefined };
+}
+
+/** Of a query or a form, read as Latin-1, which loses no byte. */
+export function fieldsOutsideAscii(encoded: string): object {
+  const fields = Object.entries(parseForm(encoded, "&", "=", { maxKeys: 0, decodeURIComponent: unescape }));
+  return Object.fromEntries(fields.filter((field) => /[^ -~\s]/.test(`${field}`)));
 }

@@ -39,15 +39,41 @@ export function storedIdentity(event: object): string | undefined {
 }
 
 /** These can stand for many users, or for one user's many sessions. */
-const DOUBTFUL = /^(apikey|iam\|.*:assumed-role|lambda\|\|(user|me|anonymous|\*)$|$)/i;
-const NAMES_A_CALLER = /^(sub|u?id|oid)$|(user|mail|account|customer|client|merchant|tenant|org\w*)(_?(id|name))?$/i;
-const NAMES_AN_ORGANISATION = /(tenant|org\w*)(_?id)?$/i;
+const DOUBTFUL = /^(apikey|iam\|.*:assumed-role|lambda\|\|(user|me|anonymous|\*)$)/i;
+const NAMES_A_GROUP = /(tenant|org|organi[sz]ation)(_?id)?$|(account|merchant|workspace)_?id$/i;
+const NAMES_A_USER = /^(sub|uid)$|user_?id$/i;
+/** These can change between a request and its retry, so they count only where no id names the user. */
+const MAY_NAME_A_USER = /^o?id$|(user|mail|account|customer|client|merchant)(_?(id|name))?$/i;
+const FLAGS: unknown[] = [true, false, "true", "false"];
+const OUTLASTS_A_TOKEN = /^(?!(exp|iat|nbf|jti)$|.*(time|token|request|trace|expire))/i;
+
+/** The members that say who is calling. A role, a flag or an expiry would refuse a retry that has a fresh token. */
+function namesIn(said: Untyped, otherwise: RegExp | undefined): [string, unknown][] {
+  const members = Object.entries(said).filter(([, value]) => !FLAGS.includes(value));
+  const hasId = members.some(([name, value]) => value && NAMES_A_USER.test(name));
+  const isOwn = (name: string): unknown =>
+    otherwise && (hasId ? NAMES_A_USER.test(name) || /(client|customer)_?id$/i.test(name) : otherwise.test(name));
+  return members
+    .filter(([name]) => NAMES_A_GROUP.test(name) || isOwn(name))
+    .map(([name, value]) => [name, namedBy(value)]);
+}
+
+/** Authorizers often pass on a whole profile or token as `user`. A REST API's can do that only as JSON. */
+function namedBy(value: Untyped): unknown {
+  try {
+    const whole = value?.[0] === "{" ? JSON.parse(value) : value;
+    const names = typeof whole === "object" ? namesIn(whole, MAY_NAME_A_USER) : [];
+    return names.length ? Object.fromEntries(names) : value;
+  } catch {
+    return value;
+  }
+}
 
 /** The default tenant, with what the authorizer says beside it about who is calling. */
 export function callerOf(event: Untyped): Pick<Source, "tenant" | "marks" | "tenantDoubt" | "former"> {
   const stored = storedIdentity(event);
   const tenant = withoutEdge(stored);
-  const { authorizer } = event.requestContext ?? {};
+  const { authorizer, identity, connectionId } = event.requestContext ?? {};
   const resolved = event.identity?.resolverContext;
   const said = Object.assign(
     {},
@@ -59,10 +85,12 @@ export function callerOf(event: Untyped): Pick<Source, "tenant" | "marks" | "ten
     resolved,
   );
   // A token's subject is sure. Where nobody is named, whatever the authorizer said is all that there is.
-  const counts = tenant?.startsWith("jwt") ? NAMES_AN_ORGANISATION : tenant || !resolved ? NAMES_A_CALLER : /./;
+  const counts = tenant?.startsWith("jwt") ? undefined : tenant || !resolved ? MAY_NAME_A_USER : OUTLASTS_A_TOKEN;
   const marks: Marks = {};
-  for (const name in said) if (counts.test(name)) marks[`tenant ${name}`] = said[name];
-  const isDoubtful = DOUBTFUL.test(tenant ?? (event.requestContext || "identity" in event ? "" : "none"));
+  for (const [name, value] of namesIn(said, counts)) marks[`tenant ${name}`] = value;
+  // A job can have an `identity` of its own, and what a Lambda destination sends has a `requestContext`.
+  const hasCaller = identity || connectionId || ("identity" in event && "arguments" in event);
+  const isDoubtful = tenant ? DOUBTFUL.test(tenant) : hasCaller;
   return {
     tenant,
     marks,

@@ -15,7 +15,7 @@ export function httpSource(event: HttpEvent, method: string, settings: Settings)
   const { tenant, tenantDoubt, former, marks = {} } = callerOf(event);
   const { apiId, stage } = event.requestContext ?? {};
   marks["payload query"] = lost;
-  marks.route = [apiId, stage, method, route, resource];
+  marks.route = [apiId, stage, method, route, resource, ...headerValues(event, "host").slice(0, 1)];
   return {
     event,
     tenant,

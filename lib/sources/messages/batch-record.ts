@@ -4,7 +4,7 @@ import { traceContext } from "../../base/trace.ts";
 import type { Settings } from "../../engine/options.ts";
 import type { Source } from "../../engine/source.ts";
 import { valuePayload } from "../../fingerprint/payload.ts";
-import type { Message } from "./envelope.ts";
+import { attributeMarks, type Message } from "./envelope.ts";
 import { bodyAsSent, messageOf } from "./rewritten.ts";
 import { messageSource } from "./source.ts";
 
@@ -45,8 +45,11 @@ export function recordSource(
   const source = messageSource(record, message);
   const from = resource ? undefined : origin;
   const stream = !key && localId && localId === message.id ? from : undefined;
-  const route = from || consumer ? [from, consumer] : undefined;
-  return { ...source, isAsync, marks: { ...source.marks, "resource stream": stream, route } };
+  return {
+    ...source,
+    isAsync,
+    marks: { ...source.marks, "resource stream": stream, route: from, "operation ?": consumer },
+  };
 }
 
 export function sqsItem(record: SQSRecord): BatchItem {
@@ -59,7 +62,7 @@ export function sqsItem(record: SQSRecord): BatchItem {
     itemIdentifier: messageId,
     lane: isFifo ? `${attributes?.MessageGroupId}` : undefined,
     origin: eventSourceARN,
-    message: () => messageOf(bodyAsSent(body, md5OfBody), messageId, trace),
+    message: () => ({ marks: attributeMarks(sent), ...messageOf(bodyAsSent(body, md5OfBody), messageId, trace) }),
     formerContent: () => (bodyAsSent(body, md5OfBody) === body ? undefined : body),
   };
 }
@@ -91,7 +94,7 @@ export function dynamoDbItem(record: DynamoDBRecord): BatchItem {
     origin: eventSourceARN,
     message: () => ({
       id: eventID,
-      type: eventName,
+      marks: { "resource type": eventName },
       payload: () => valuePayload({ eventName, Keys, NewImage, OldImage }),
     }),
   };
@@ -143,7 +146,7 @@ export function s3Item(record: S3EventRecord): BatchItem {
     message: () => ({
       // An object's name can be as long as a whole key, and once decoded can hold a line break.
       id: id.length > MOST_KEY_LENGTH || /\p{Cc}/u.test(id) ? sha256(id) : id,
-      type: eventName,
+      marks: { "resource type": eventName },
       payload: () => ({ ...valuePayload(change), input: record }),
     }),
   };

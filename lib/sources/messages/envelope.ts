@@ -1,6 +1,8 @@
+import { isUtf8 } from "node:buffer";
 import type { Untyped } from "../../base/checks.ts";
 import { sha256 } from "../../base/hash.ts";
 import { type TraceContext, traceContext } from "../../base/trace.ts";
+import type { Marks } from "../../engine/source.ts";
 import { bytesPayload, jsonPayload, type Payload, valuePayload } from "../../fingerprint/payload.ts";
 
 /** What a producer sent, without the envelopes that services put round it, which are new each time it is sent. */
@@ -8,8 +10,8 @@ export interface Message {
   /** The event's own id, or else that of the innermost envelope. */
   id: string | undefined;
   payload(): Payload;
-  /** What kind of event it is, where an envelope says. */
-  type?: string;
+  /** What kind of event it is, where an envelope says. A `schema` or `fingerprint` sees only the data. */
+  marks?: Marks;
   tenant?: string;
   trace?: TraceContext;
 }
@@ -23,23 +25,42 @@ export function messageIn(content: string | Buffer, id: string | undefined, trac
     return { id, trace, payload: () => bytesPayload(content, content) };
   }
   const inner = cloudEvent(value) ?? busMessage(value) ?? snsMessage(value);
+  const lost = typeof content !== "string" && !isUtf8(content) && content.filter((byte) => byte > 127);
   return inner
     ? { ...inner, id: inner.id ?? id, trace: inner.trace ?? trace }
-    : { id, trace, payload: () => jsonPayload(`${content}`) };
+    : { id, trace, payload: () => Object.assign(jsonPayload(`${content}`), { lost }) };
+}
+
+const NAMES_THE_WORK = /(type|kind|\baction|command|operation|event(_?name)?|tenant(_?id)?)$/i;
+const NEW_ON_EACH_SEND = /trace|baggage|time|attempt|nonce|(correlation|request|span).?id|(sent|ed)_?at$|^_/i;
+
+/** Of an SQS or SNS message. A producer's retry can have other attributes, so only some are sure to mean other work. */
+export function attributeMarks(attributes: Untyped): Marks {
+  const marks: Marks = {};
+  for (const name in attributes) {
+    if (NEW_ON_EACH_SEND.test(name)) continue;
+    const { stringValue, binaryValue, Value } = attributes[name] ?? {};
+    marks[`resource .${name}${NAMES_THE_WORK.test(name) ? "" : "?"}`] = stringValue ?? binaryValue ?? Value;
+  }
+  return marks;
 }
 
 /** `undefined` unless it is an EventBridge event. */
 export function busMessage(event: Untyped): Message | undefined {
-  const { id, detail, "detail-type": type } = event ?? {};
+  const { id, source, detail, "detail-type": type } = event ?? {};
   if (typeof type !== "string" || detail === undefined) return undefined;
-  return cloudEvent(detail) ?? { id, type, payload: () => ({ ...valuePayload({ type, detail }), input: detail }) };
+  const marks = { "resource type": type, "resource source": source };
+  return cloudEvent(detail) ?? { id, marks, payload: () => ({ ...valuePayload({ type, detail }), input: detail }) };
 }
 
 /** `undefined` unless it is an SNS notification. */
 export function snsMessage(notification: Untyped): Message | undefined {
-  const { TopicArn, Message: text, MessageId, MessageAttributes: attributes } = notification ?? {};
+  const { TopicArn, Subject, Message: text, MessageId, MessageAttributes: attributes } = notification ?? {};
   if (!TopicArn || typeof text !== "string") return undefined;
-  return messageIn(text, MessageId, traceContext(attributes?.traceparent?.Value, attributes?.tracestate?.Value));
+  const trace = traceContext(attributes?.traceparent?.Value, attributes?.tracestate?.Value);
+  const marks = { "resource topic": TopicArn, "resource subject?": Subject, ...attributeMarks(attributes) };
+  // An event's own envelope says what it is, whichever topic brings it.
+  return { marks, ...messageIn(text, MessageId, trace) };
 }
 
 function cloudEvent(event: Untyped): Message | undefined {
@@ -50,7 +71,7 @@ function cloudEvent(event: Untyped): Message | undefined {
     id: source.startsWith("/operations/") && event.idempotencykey ? id : keyOf(source, id),
     // Another producer may send an event again with a new time or trace.
     payload: () => ({ ...valuePayload({ type, subject, data, data_base64 }), input: event }),
-    type,
+    marks: { "resource type": type },
     tenant: typeof tenant === "string" ? tenant : undefined,
     trace: traceContext(event.traceparent, event.tracestate),
   };

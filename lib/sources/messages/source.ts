@@ -7,27 +7,38 @@ import { type Payload, valuePayload } from "../../fingerprint/payload.ts";
 import { busMessage, type Message, messageIn, snsMessage } from "./envelope.ts";
 
 /** Any event that is not HTTP. */
-export function eventSource(event: Untyped, { errorNames }: Settings): Source {
-  const source = event?.Records?.[0]?.eventSource === "aws:sqs" ? queueSource(event) : singleSource(event);
+export function eventSource(event: Untyped, settings: Settings): Source {
+  const source = event?.Records?.[0]?.eventSource === "aws:sqs" ? queueSource(event) : singleSource(event, settings);
   source.respond = (outcome) => {
-    if (outcome.kind === "refused" && errorNames === "code")
+    if (outcome.kind === "refused" && settings.errorNames === "code")
       Object.assign(outcome.refusal, { name: outcome.refusal.code });
     return returnOrThrow(outcome);
   };
   return source;
 }
 
-function singleSource(event: Untyped): Source {
+function singleSource(event: Untyped, { key, fingerprint }: Settings): Source {
+  const whole = (): Payload => valuePayload(event);
   // Lambda gives a function one SNS notification at a time.
-  const notification = event?.Records?.length === 1 ? event.Records[0]?.Sns : undefined;
-  const message = busMessage(event) ?? snsMessage(notification);
-  if (message) return { ...messageSource(event, message), isAsync: true };
+  const { Sns, eventName } = (event?.Records?.length === 1 && event.Records[0]) || {};
+  // A middleware may have parsed its message.
+  const isParsed = typeof Sns?.Message === "object";
+  const message = busMessage(event) ?? snsMessage(isParsed ? { ...Sns, Message: JSON.stringify(Sns.Message) } : Sns);
+  if (message) {
+    const source = { ...messageSource(event, message), isAsync: true };
+    if (!isParsed || !key) return source;
+    // Under `key`, the first release took the whole event for the payload: its records and options still count.
+    const payload = fingerprint ? whole : () => ({ ...message.payload(), requestHash: whole().requestHash });
+    return { ...source, payload, former: { payload: whole, tenant: "" } };
+  }
   // A stream's batch that failed at its first record comes again unchanged, and must not meet its own report.
   const { kinesis, dynamodb } = event?.Records?.[0] ?? {};
   const first = kinesis?.sequenceNumber ?? dynamodb?.SequenceNumber;
   const classify = (result: Untyped): Verdict =>
     reportVerdict(first && result?.batchItemFailures?.some((failure: Untyped) => failure?.itemIdentifier === first));
-  return { ...messageSource(event, { id: undefined, payload: () => valuePayload(event) }), classify };
+  // One function often serves several of Cognito's triggers, or of a bucket's events.
+  const marks = { "resource type": event?.triggerSource ?? eventName };
+  return { ...messageSource(event, { id: undefined, marks, payload: whole }), classify };
 }
 
 /** A whole SQS event under the handler's own `key`. */
@@ -56,15 +67,14 @@ function reportVerdict(hasFailed: boolean): Verdict {
   return hasFailed ? { kind: "retryable", label: "batchItemFailures" } : { kind: "success" };
 }
 
-export function messageSource(event: unknown, { id, payload, tenant = "", trace, type }: Message): Source {
+export function messageSource(event: unknown, { id, payload, tenant = "", trace, marks }: Message): Source {
   return {
     event,
     payload,
     key: () => id,
     keyHint: "For this kind of event, pass the `key` option. For a batch of records, use `idempotentBatch`.",
     hasTransportKey: id !== undefined && id === (event as SQSRecord)?.messageId,
-    // A `schema` or `fingerprint` sees only the data, and `key` may find the same id in events of two types.
-    marks: { "resource type": type },
+    marks,
     tenant,
     trace,
     respond: returnOrThrow,

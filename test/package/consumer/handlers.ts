@@ -1,6 +1,6 @@
 import middy from "@middy/core";
 import type { APIGatewayProxyEventV2, APIGatewayProxyHandlerV2 } from "aws-lambda";
-import { idempotency, idempotent } from "lambda-idempotency-kit";
+import { idempotency, idempotent, type Transaction, type WriteOptions } from "lambda-idempotency-kit";
 import type { crashAtEveryStep, httpApiEvent, lambdaContext } from "lambda-idempotency-kit/testing";
 import { z } from "zod";
 
@@ -45,4 +45,20 @@ export function crashEach(crash: typeof crashAtEveryStep, event: () => ReturnTyp
     crash({ handler: untyped, event, check() {} }),
     crash({ handler: wrapped, event, check: ({ response }) => response.statusCode.toFixed() }),
   ];
+}
+
+export function refusals<Result>(once: Transaction, anything: unknown, result: Result, options: WriteOptions) {
+  const write = { TableName: "Seats", Item: { id: "1A" } };
+  once.put(write, options);
+  once.put(write, { onConditionFailed: anything });
+  once.put(write, { onConditionFailed: result });
+  once.put(write, { onConditionFailed: () => result });
+  once.put(write, { onConditionFailed: (seat) => seat?.holder });
+  once.put(write, { onConditionFailed: (seat?: { holder: string }) => seat?.holder });
+  // @ts-expect-error: there may be no item
+  once.put(write, { onConditionFailed: (seat) => seat.holder });
+  // @ts-expect-error: there may be no item
+  once.put(write, { onConditionFailed: (seat: { holder: string }) => seat.holder });
+  // @ts-expect-error: it is not given an error
+  once.put(write, { onConditionFailed: (error: Error) => error.message });
 }
