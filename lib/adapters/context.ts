@@ -1,7 +1,19 @@
 import type { Context } from "aws-lambda";
 import type { Idempotency } from "../engine/handler-api.ts";
 
-/** Lambda's context, as a protected handler receives it. */
+/**
+ * Lambda's context, as a protected handler receives it.
+ *
+ * @example
+ * ```ts
+ * import type { IdempotentContext } from "lambda-idempotency-kit";
+ *
+ * export async function createOrder(_event: unknown, { idempotency: once }: IdempotentContext<{ sku: string }>) {
+ *   once.put({ TableName: "Orders", Item: { id: once.id("order"), sku: once.input.sku } });
+ *   return { statusCode: 201 };
+ * }
+ * ```
+ */
 export type IdempotentContext<Input = unknown> = Context & { idempotency: Idempotency<Input> };
 
 /** Lambda makes a context for each invocation. One that is used again, by a batch or a test, is copied with its setters. */

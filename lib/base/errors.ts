@@ -28,6 +28,19 @@ type MistakeCode =
   | "attempt_ended"
   | "no_current_request";
 
+/**
+ * The `code` of an `IdempotencyError`, or of a refusal on HTTP.
+ *
+ * @example
+ * ```ts
+ * import type { IdempotencyErrorCode } from "lambda-idempotency-kit";
+ *
+ * const messages: Partial<Record<IdempotencyErrorCode, string>> = {
+ *   request_in_progress: "We are still working on your order.",
+ *   outcome_unknown: "We are checking your payment.",
+ * };
+ * ```
+ */
 export type IdempotencyErrorCode = RefusalCode | MistakeCode;
 
 interface ErrorDetails {
@@ -41,7 +54,23 @@ interface ErrorDetails {
 
 const MARK = Symbol.for("lambda-idempotency-kit.error");
 
-/** Every error of the kit. Match on `code`. */
+/**
+ * Every error of the kit. Match on `code`.
+ *
+ * @example
+ * ```ts
+ * import { IdempotencyError } from "lambda-idempotency-kit";
+ *
+ * declare function refund(orderId: string): Promise<void>;
+ *
+ * try {
+ *   await refund("order-7");
+ * } catch (error) {
+ *   if (!(error instanceof IdempotencyError && error.code === "request_in_progress")) throw error;
+ *   console.log(`Try again in ${error.details.retryAfterSeconds} s.`);
+ * }
+ * ```
+ */
 export class IdempotencyError<Code extends IdempotencyErrorCode = IdempotencyErrorCode> extends Error {
   override readonly name = "IdempotencyError";
   readonly code: Code;

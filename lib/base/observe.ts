@@ -30,7 +30,19 @@ export type ObservationType =
   /** The set-up is in doubt. `reason` names the cure, and is reported once for each handler; capture's, each time. */
   | "warning";
 
-/** Never holds a body. The scope is partial only for a request that was refused before it was known. */
+/**
+ * One thing that happened to a request. It never holds a body.
+ * The scope is partial only for a request that was refused before it was known.
+ *
+ * @example
+ * ```ts
+ * import type { Observation } from "lambda-idempotency-kit";
+ *
+ * export function observe({ type, key, reason }: Observation): void {
+ *   if (type === "unprotected") console.warn(`Capture stepped aside for ${key}: ${reason}`);
+ * }
+ * ```
+ */
 export interface Observation extends Partial<Scope> {
   type: ObservationType;
   fingerprint?: string;
@@ -48,7 +60,18 @@ export interface Observation extends Partial<Scope> {
   traceId?: string;
 }
 
-/** From the outbox's publisher, its sweeper and webhook delivery. */
+/**
+ * From the outbox's publisher, its sweeper and webhook delivery.
+ *
+ * @example
+ * ```ts
+ * import type { OutboxObservation } from "lambda-idempotency-kit/outbox";
+ *
+ * export function observe({ type, eventId, reason }: OutboxObservation): void {
+ *   if (type === "event_parked") console.error(`The event ${eventId} needs a person: ${reason}`);
+ * }
+ * ```
+ */
 export interface OutboxObservation {
   type:
     | "event_sent"
@@ -96,6 +119,16 @@ export interface ResumerObservation extends Partial<Scope> {
   oldestAgeMs?: number;
 }
 
+/**
+ * The `observe` option. It replaces the default warnings on the console.
+ *
+ * @example
+ * ```ts
+ * import type { Observer } from "lambda-idempotency-kit";
+ *
+ * const observe: Observer = (observation) => console.log(JSON.stringify(observation));
+ * ```
+ */
 export type Observer = (observation: Observation) => unknown;
 
 /** An observer that throws or rejects never changes a request. */

@@ -1,9 +1,31 @@
-/** W3C Trace Context. */
+/**
+ * W3C Trace Context.
+ *
+ * @example
+ * ```ts
+ * import type { TraceContext } from "lambda-idempotency-kit";
+ *
+ * const context: TraceContext = { traceparent: "00-5e1c7a90b3d24f68a1c09d7e42b86f13-7d3a91c4e05b28f6-01" };
+ * ```
+ */
 export interface TraceContext {
   traceparent: string;
   tracestate?: string;
 }
 
+/**
+ * What a `Tracer` starts: one request, or one send.
+ *
+ * @example
+ * ```ts
+ * import type { Span, TraceContext } from "lambda-idempotency-kit";
+ *
+ * function timed(name: string, context: TraceContext | undefined): Span {
+ *   const startedAtMs = Date.now();
+ *   return { context, run: (work) => work(), end: (failed) => console.log(name, failed, Date.now() - startedAtMs) };
+ * }
+ * ```
+ */
 export interface Span {
   /** What events and outgoing calls carry. */
   readonly context: TraceContext | undefined;
@@ -12,7 +34,18 @@ export interface Span {
   end(failed: boolean): void;
 }
 
-/** All that the kit asks of a tracing library, so that a Lambda without one imports none. */
+/**
+ * All that the kit asks of a tracing library, so that a Lambda without one imports none. `openTelemetryTracer` makes one.
+ *
+ * @example
+ * ```ts
+ * import type { Tracer } from "lambda-idempotency-kit";
+ *
+ * const tracer: Tracer = {
+ *   start: (name, parent) => ({ context: parent, run: (work) => work(), end: (failed) => console.log(name, failed) }),
+ * };
+ * ```
+ */
 export interface Tracer {
   start(name: string, parent: TraceContext | undefined, attributes: Record<string, string>): Span;
 }

@@ -27,6 +27,17 @@ import {
 } from "./dashboard-alarms.ts";
 import { type FunctionAlarm, functionAlarms, laterOf, metricLine } from "./dashboard-functions.ts";
 
+/**
+ * Which metrics the dashboard reads, and who hears its alarms.
+ *
+ * @example
+ * ```ts
+ * import type { IdempotencyDashboardProps, Outbox } from "lambda-idempotency-kit/cdk";
+ *
+ * declare const outbox: Outbox;
+ * const props: IdempotencyDashboardProps = { hasOutbox: true, deadLetterQueues: { OutboxStream: outbox.failureQueue } };
+ * ```
+ */
 export interface IdempotencyDashboardProps {
   /** The namespace of the functions' `Metrics`. Default: `Idempotency`. */
   namespace?: string;
@@ -48,7 +59,20 @@ const WIDGET = { width: 8, height: 6 };
 /** Marks a function with the line that it reports under. */
 const WATCHED = "lambda-idempotency-kit:watched";
 
-/** A CloudWatch dashboard and alarms on the metrics of `powertoolsObserver`. */
+/**
+ * A CloudWatch dashboard and alarms on the metrics of `powertoolsObserver`.
+ *
+ * @example
+ * ```ts
+ * import type { Stack } from "aws-cdk-lib";
+ * import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
+ * import type { ITopic } from "aws-cdk-lib/aws-sns";
+ * import { IdempotencyDashboard } from "lambda-idempotency-kit/cdk";
+ *
+ * declare const stack: Stack, createOrder: LambdaFunction, alarmTopic: ITopic;
+ * new IdempotencyDashboard(stack, "Dashboard", { alarmTopic }).watch(createOrder);
+ * ```
+ */
 export class IdempotencyDashboard extends Construct {
   readonly dashboard: Dashboard;
   /** By name; a queue's is `DeadLetters` and its name, a backlog's is its metric's, a function's is `Errors` or `Throttles` and its path. */

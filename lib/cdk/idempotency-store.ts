@@ -5,7 +5,19 @@ import { OPEN_INDEX, OPEN_INDEX_ATTRIBUTES } from "../format/resume.ts";
 import { type ResumeProps, Resumption } from "./resumption.ts";
 import { type ConfigurableFunction, expiringTable, grantOnTable, type KitTableProps } from "./tables.ts";
 
-/** The table of keys: on demand, with TTL and point-in-time recovery. Any number of functions can share one. */
+/**
+ * The table of keys: on demand, with TTL and point-in-time recovery. Any number of functions can share one.
+ *
+ * @example
+ * ```ts
+ * import type { Stack } from "aws-cdk-lib";
+ * import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
+ * import { IdempotencyStore } from "lambda-idempotency-kit/cdk";
+ *
+ * declare const stack: Stack, createOrder: LambdaFunction;
+ * new IdempotencyStore(stack, "Keys").grant(createOrder);
+ * ```
+ */
 export class IdempotencyStore extends Construct {
   readonly table: Table;
 

@@ -24,6 +24,18 @@ import { refusal, warn } from "./outbox-props.ts";
 import { OutboxTable } from "./outbox-table.ts";
 import { type ConfigurableFunction, grantOnTable } from "./tables.ts";
 
+/**
+ * Where an `Outbox` sends its events.
+ *
+ * @example
+ * ```ts
+ * import type { IEventBus } from "aws-cdk-lib/aws-events";
+ * import type { OutboxProps } from "lambda-idempotency-kit/cdk";
+ *
+ * declare const eventBus: IEventBus;
+ * const props: OutboxProps = { eventBus, eventSource: "shop" };
+ * ```
+ */
 export interface OutboxProps {
   /** Where events go. Give either this or `queue`. */
   readonly eventBus?: IEventBus;
@@ -43,7 +55,20 @@ const SWEEP_EVERY = Duration.minutes(1);
 /** Less than the sweeps' interval, so that one never overlaps the next. */
 const TIMEOUT = Duration.seconds(50);
 
-/** Sends every event that a handler emits to a bus or a queue, at least once. Its functions come prebuilt. */
+/**
+ * Sends every event that a handler emits to a bus or a queue, at least once. Its functions come prebuilt.
+ *
+ * @example
+ * ```ts
+ * import type { Stack } from "aws-cdk-lib";
+ * import { EventBus } from "aws-cdk-lib/aws-events";
+ * import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
+ * import { Outbox } from "lambda-idempotency-kit/cdk";
+ *
+ * declare const stack: Stack, createOrder: LambdaFunction;
+ * new Outbox(stack, "Outbox", { eventBus: new EventBus(stack, "Bus") }).grant(createOrder);
+ * ```
+ */
 export class Outbox extends Construct {
   readonly table: OutboxTable;
   /** Sends each new event, from the table's stream. */

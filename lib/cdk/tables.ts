@@ -3,6 +3,17 @@ import { AttributeType, BillingMode, type ITable, TableEncryption, type TablePro
 import { Grant, type IGrantable } from "aws-cdk-lib/aws-iam";
 import type { IKey } from "aws-cdk-lib/aws-kms";
 
+/**
+ * The props of `IdempotencyStore` and `OutboxTable`.
+ *
+ * @example
+ * ```ts
+ * import { RemovalPolicy } from "aws-cdk-lib";
+ * import type { KitTableProps } from "lambda-idempotency-kit/cdk";
+ *
+ * const forATestStage: KitTableProps = { removalPolicy: RemovalPolicy.DESTROY };
+ * ```
+ */
 export interface KitTableProps {
   /** Default: CloudFormation chooses one. */
   readonly tableName?: string;

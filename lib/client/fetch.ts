@@ -18,6 +18,17 @@ const SENT_BEFORE = Symbol.for("lambda-idempotency-kit.sent");
 /**
  * `fetch` for one operation: one key and the same bytes, sent until the answer is final.
  * Resolves with that answer, a refusal too. Once anything was sent, it rejects only with an `UnfinishedError`.
+ *
+ * @example
+ * ```ts
+ * import { idempotentFetch } from "lambda-idempotency-kit/client";
+ *
+ * const response = await idempotentFetch("https://api.example.com/orders", {
+ *   method: "POST",
+ *   headers: { "Content-Type": "application/json" },
+ *   body: JSON.stringify({ sku: "TEA-1" }),
+ * });
+ * ```
  */
 export async function idempotentFetch(
   input: string | URL | Request,

@@ -1,3 +1,13 @@
+/**
+ * The options of `fetch`, with the key and the limits on retrying.
+ *
+ * @example
+ * ```ts
+ * import type { IdempotentRequestInit } from "lambda-idempotency-kit/client";
+ *
+ * const init: IdempotentRequestInit = { method: "POST", key: "checkout-cart-7", retryForMs: 30_000 };
+ * ```
+ */
 export interface IdempotentRequestInit extends RequestInit {
   /** Sent as `Idempotency-Key`. Default: that header if the request has one, or a new random key. */
   key?: string;

@@ -7,7 +7,26 @@ interface Details {
 
 const MARK = Symbol.for("lambda-idempotency-kit.unfinished");
 
-/** The client stopped without a final answer: the operation may or may not have happened. Resume it under its key. */
+/**
+ * The client stopped without a final answer: the operation may or may not have happened. Resume it under its key.
+ *
+ * @example
+ * ```ts
+ * import { idempotentFetch, UnfinishedError } from "lambda-idempotency-kit/client";
+ *
+ * declare function askToTryAgain(): Promise<void>;
+ *
+ * async function send(request: Request): Promise<Response> {
+ *   try {
+ *     return await idempotentFetch(request);
+ *   } catch (error) {
+ *     if (!(error instanceof UnfinishedError)) throw error;
+ *     await askToTryAgain();
+ *     return send(error.request);
+ *   }
+ * }
+ * ```
+ */
 export class UnfinishedError extends Error {
   /** After the caller's own abort, the name that `fetch` would have thrown: `AbortError` or `TimeoutError`. */
   override name = "UnfinishedError";

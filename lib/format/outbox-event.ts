@@ -20,7 +20,19 @@ const MAX_TYPE_LENGTH = 128;
 /** A CloudEvents integer has 32 bits. */
 const MAX_VERSION = 2 ** 31 - 1;
 
-/** A CloudEvents 1.0 event, in its JSON format. */
+/**
+ * A CloudEvents 1.0 event, in its JSON format.
+ *
+ * @example
+ * ```ts
+ * import type { EventBridgeEvent } from "aws-lambda";
+ * import type { OutboxEvent } from "lambda-idempotency-kit";
+ *
+ * export async function handler({ detail }: EventBridgeEvent<"order.created", OutboxEvent<{ total: number }>>) {
+ *   console.log(detail.id, detail.subject, detail.data.total);
+ * }
+ * ```
+ */
 export interface OutboxEvent<Data = unknown> extends Partial<TraceContext> {
   specversion: "1.0";
   /** The same on every delivery. */
@@ -39,6 +51,17 @@ export interface OutboxEvent<Data = unknown> extends Partial<TraceContext> {
   subjectversion?: number;
 }
 
+/**
+ * Which resource an event is about, and its place among that resource's events.
+ *
+ * @example
+ * ```ts
+ * import { currentRequest, type EmitOptions } from "lambda-idempotency-kit";
+ *
+ * const options: EmitOptions = { subject: "order-7", version: 3 };
+ * currentRequest().emit("order.shipped", { carrier: "JNE" }, options);
+ * ```
+ */
 export interface EmitOptions {
   /** The resource that the event is about. Default: the request's `resource`, or else its first `id()`. */
   subject?: string;

@@ -12,12 +12,33 @@ import { type TraceContext, type Tracer, traceContext } from "../base/trace.ts";
 
 export type { Tracer };
 
+/**
+ * The options of `openTelemetryTracer`.
+ *
+ * @example
+ * ```ts
+ * import { BasicTracerProvider } from "@opentelemetry/sdk-trace-base";
+ * import type { OpenTelemetryTracerOptions } from "lambda-idempotency-kit/opentelemetry";
+ *
+ * const options: OpenTelemetryTracerOptions = { provider: new BasicTracerProvider() };
+ * ```
+ */
 export interface OpenTelemetryTracerOptions {
   /** Default: the global one. Until an SDK registers it no span is recorded, but the trace's context is passed on. */
   provider?: TracerProvider;
 }
 
-/** A `tracer` option for handlers, consumers, the publisher and the sweeper. */
+/**
+ * A `tracer` option for handlers, consumers, the publisher and the sweeper.
+ *
+ * @example
+ * ```ts
+ * import { idempotent } from "lambda-idempotency-kit";
+ * import { openTelemetryTracer } from "lambda-idempotency-kit/opentelemetry";
+ *
+ * export const handler = idempotent(async () => ({ statusCode: 201 }), { tracer: openTelemetryTracer() });
+ * ```
+ */
 export function openTelemetryTracer({ provider = trace }: OpenTelemetryTracerOptions = {}): Tracer {
   return {
     start(name, carried, attributes) {

@@ -6,7 +6,16 @@ const KEYS_PER_SHARD = 100;
 /** An item can be 400 KB. */
 const LISTED_AT_ONCE = 25;
 
-/** Every pending or parked event. The oldest comes first; past 100 events in a shard the order is rough. */
+/**
+ * Every pending or parked event. The oldest comes first; past 100 events in a shard the order is rough.
+ *
+ * @example
+ * ```ts
+ * import { listBacklog } from "lambda-idempotency-kit/outbox";
+ *
+ * for await (const { pk, reason } of listBacklog("parked")) console.log(pk, reason);
+ * ```
+ */
 export async function* listBacklog(
   status: BacklogStatus,
   options: OutboxTableOptions = {},
@@ -25,7 +34,16 @@ export function readEvents(ids: string[], options: OutboxTableOptions = {}): Pro
   return new EventTable(options).read(ids);
 }
 
-/** Makes a parked or sent event pending again, for the next sweep. `false` when there is no such event. */
+/**
+ * Makes a parked or sent event pending again, for the next sweep. `false` when there is no such event.
+ *
+ * @example
+ * ```ts
+ * import { listBacklog, redriveEvent } from "lambda-idempotency-kit/outbox";
+ *
+ * for await (const { pk } of listBacklog("parked")) await redriveEvent(pk);
+ * ```
+ */
 export function redriveEvent(id: string, options: OutboxTableOptions = {}): Promise<boolean> {
   return new EventTable(options).markPending(id);
 }

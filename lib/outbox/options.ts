@@ -7,6 +7,16 @@ import type { Sink } from "./sinks/sink.ts";
 import type { OutboxTableOptions } from "./table.ts";
 import { type Warnings, warningsFor } from "./warnings.ts";
 
+/**
+ * The options of `outboxPublisher`, which `outboxSweeper` takes too.
+ *
+ * @example
+ * ```ts
+ * import { eventBridgeSink, type OutboxOptions } from "lambda-idempotency-kit/outbox";
+ *
+ * const options: OutboxOptions = { sink: eventBridgeSink({ eventBusName: "shop" }), keepSentSeconds: 30 * 86_400 };
+ * ```
+ */
 export interface OutboxOptions extends OutboxTableOptions {
   /** `eventBridgeSink(...)`, `sqsSink(...)`, or any function. */
   sink: Sink;

@@ -6,7 +6,16 @@ import { type OutboxOptions, outboxSettings } from "./options.ts";
 /** A reported failure holds up its shard of the stream. After this many, the event is left to the sweeper. */
 const STREAM_TRIES = 3;
 
-/** The handler for the outbox table's stream. Its mapping needs `ReportBatchItemFailures`. */
+/**
+ * The handler for the outbox table's stream. Its mapping needs `ReportBatchItemFailures`.
+ *
+ * @example
+ * ```ts
+ * import { eventBridgeSink, outboxPublisher } from "lambda-idempotency-kit/outbox";
+ *
+ * export const handler = outboxPublisher({ sink: eventBridgeSink({ eventBusName: "shop" }) });
+ * ```
+ */
 export function outboxPublisher(
   options: OutboxOptions,
 ): (event: DynamoDBStreamEvent, context?: LambdaContext) => Promise<DynamoDBBatchResponse> {

@@ -5,12 +5,31 @@ import { Dispatch } from "./dispatch.ts";
 import { type OutboxOptions, outboxSettings } from "./options.ts";
 import type { EventTable, OutboxItem } from "./table.ts";
 
+/**
+ * The options of `outboxSweeper`. Give it the publisher's sink.
+ *
+ * @example
+ * ```ts
+ * import { eventBridgeSink, type SweeperOptions } from "lambda-idempotency-kit/outbox";
+ *
+ * const options: SweeperOptions = { sink: eventBridgeSink({ eventBusName: "shop" }), minAgeSeconds: 120 };
+ * ```
+ */
 export interface SweeperOptions extends OutboxOptions {
   /** Younger events are left to the publisher. Default: 60. */
   minAgeSeconds?: number;
 }
 
-/** What one sweep did, in events. */
+/**
+ * What one sweep did, in events.
+ *
+ * @example
+ * ```ts
+ * import type { Sweep } from "lambda-idempotency-kit/outbox";
+ *
+ * const wentWell = ({ failed, parked }: Sweep) => failed + parked === 0;
+ * ```
+ */
 export interface Sweep {
   sent: number;
   failed: number;
@@ -22,7 +41,16 @@ const MOST_PUT_OFF = 50_000;
 /** The count of parked events stops at this many for each shard. */
 const PARKED_PER_SHARD = 1000;
 
-/** The handler for a schedule. It sends what is still pending, oldest first, for as long as its invocation lasts. */
+/**
+ * The handler for a schedule. It sends what is still pending, oldest first, for as long as its invocation lasts.
+ *
+ * @example
+ * ```ts
+ * import { eventBridgeSink, outboxSweeper } from "lambda-idempotency-kit/outbox";
+ *
+ * export const handler = outboxSweeper({ sink: eventBridgeSink({ eventBusName: "shop" }) });
+ * ```
+ */
 export function outboxSweeper(options: SweeperOptions): (event?: unknown, context?: LambdaContext) => Promise<Sweep> {
   const settings = outboxSettings(options);
   const { minAgeSeconds = 60 } = options;

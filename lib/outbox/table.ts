@@ -17,7 +17,16 @@ export type OutboxTableOptions = Pick<IdempotencyOptions, "client" | "outboxTabl
 
 export type BacklogStatus = "pending" | "parked";
 
-/** An item of the outbox table. */
+/**
+ * An item of the outbox table.
+ *
+ * @example
+ * ```ts
+ * import type { OutboxItem } from "lambda-idempotency-kit/outbox";
+ *
+ * const describe = ({ pk, status, failures = 0 }: OutboxItem) => `${pk} is ${status} after ${failures} failed sends`;
+ * ```
+ */
 export interface OutboxItem {
   /** The event's id. */
   pk: string;

@@ -2,6 +2,17 @@ import type { Logger } from "@aws-lambda-powertools/logger";
 import type { Metrics } from "@aws-lambda-powertools/metrics";
 import type { Observation, OutboxObservation, ResumerObservation } from "../base/observe.ts";
 
+/**
+ * Where `powertoolsObserver` writes.
+ *
+ * @example
+ * ```ts
+ * import { Logger } from "@aws-lambda-powertools/logger";
+ * import type { PowertoolsObserverOptions } from "lambda-idempotency-kit/powertools";
+ *
+ * const logsOnly: PowertoolsObserverOptions = { logger: new Logger({ serviceName: "orders" }) };
+ * ```
+ */
 export interface PowertoolsObserverOptions {
   /** Gets one line for each observation, under `idempotency` or `outbox`. Default: no logs. */
   logger?: Pick<Logger, Level>;
@@ -52,7 +63,20 @@ const REPORTS: Record<Seen["type"], [metric: string, level: Level]> = {
 /** A takeover after a release is an ordinary retry. Only one after a dead lease means that something crashed. */
 const RETRY: [string, Level] = ["IdempotencyRetry", "info"];
 
-/** An `observe` option for handlers, the publisher and the sweeper: structured logs and CloudWatch embedded metrics. */
+/**
+ * An `observe` option for handlers, the publisher and the sweeper: structured logs and CloudWatch embedded metrics.
+ *
+ * @example
+ * ```ts
+ * import { Logger } from "@aws-lambda-powertools/logger";
+ * import { Metrics } from "@aws-lambda-powertools/metrics";
+ * import { idempotent } from "lambda-idempotency-kit";
+ * import { powertoolsObserver } from "lambda-idempotency-kit/powertools";
+ *
+ * const observe = powertoolsObserver({ logger: new Logger(), metrics: new Metrics({ namespace: "Idempotency" }) });
+ * export const handler = idempotent(async () => ({ statusCode: 201 }), { observe });
+ * ```
+ */
 export function powertoolsObserver({ logger, metrics }: PowertoolsObserverOptions): (seen: Seen) => void {
   return (seen) => {
     const isRetry = seen.type === "takeover" && seen.transition === "failed->processing";

@@ -1,6 +1,16 @@
 import { randomUUID } from "node:crypto";
 import type { APIGatewayProxyEvent, APIGatewayProxyEventV2WithJWTAuthorizer, Context } from "aws-lambda";
 
+/**
+ * A request, for `httpApiEvent` or `restApiEvent`.
+ *
+ * @example
+ * ```ts
+ * import type { TestRequest } from "lambda-idempotency-kit/testing";
+ *
+ * const request: TestRequest = { path: "/refunds", key: "refund-1", scopes: ["refunds"], body: { cents: 500 } };
+ * ```
+ */
 export interface TestRequest {
   /** Default: `POST`. */
   method?: string;
@@ -22,7 +32,16 @@ export interface TestRequest {
 const ISSUER = "https://issuer.example";
 const ACCOUNT = "123456789012";
 
-/** An event of an API Gateway HTTP API, payload format 2.0. */
+/**
+ * An event of an API Gateway HTTP API, payload format 2.0.
+ *
+ * @example
+ * ```ts
+ * import { httpApiEvent } from "lambda-idempotency-kit/testing";
+ *
+ * const event = httpApiEvent({ path: "/orders", key: "order-1", user: "alice", body: { sku: "TEA-1" } });
+ * ```
+ */
 export function httpApiEvent(request: TestRequest = {}): APIGatewayProxyEventV2WithJWTAuthorizer {
   const { method, url, route, headers, claims, context, ...common } = partsOf(request);
   const routeKey = `${method} ${route}`;
@@ -46,7 +65,16 @@ export function httpApiEvent(request: TestRequest = {}): APIGatewayProxyEventV2W
   return event as unknown as APIGatewayProxyEventV2WithJWTAuthorizer;
 }
 
-/** An event of an API Gateway REST API, behind a Cognito authorizer. */
+/**
+ * An event of an API Gateway REST API, behind a Cognito authorizer.
+ *
+ * @example
+ * ```ts
+ * import { restApiEvent } from "lambda-idempotency-kit/testing";
+ *
+ * const event = restApiEvent({ path: "/orders/7/cancel", route: "/orders/{id}/cancel", key: "cancel-1" });
+ * ```
+ */
 export function restApiEvent(request: TestRequest = {}): APIGatewayProxyEvent {
   const { method, url, route, headers, claims, context, body, isBase64Encoded, pathParameters } = partsOf(request);
   const event = {
@@ -74,8 +102,17 @@ export function restApiEvent(request: TestRequest = {}): APIGatewayProxyEvent {
 }
 
 /**
- * Its remaining time counts down from `timeoutMs`. Middy's types ask a handler's caller for what middleware adds to the
- * context, so this one is typed as if it had `idempotency` already.
+ * A Lambda context whose remaining time counts down from `timeoutMs`. Middy's types ask a handler's caller for what
+ * middleware adds to the context, so this one is typed as if it had `idempotency` already.
+ *
+ * @example
+ * ```ts
+ * import { idempotent } from "lambda-idempotency-kit";
+ * import { httpApiEvent, lambdaContext } from "lambda-idempotency-kit/testing";
+ *
+ * const handler = idempotent(async () => ({ statusCode: 201 }));
+ * await handler(httpApiEvent({ key: "order-1" }), lambdaContext({ timeoutMs: 5000 }));
+ * ```
  */
 export function lambdaContext({
   functionName = "test-function",

@@ -10,6 +10,16 @@ import { AWS_BATCH_LIMITS, callFailed, entryFailed } from "./aws.ts";
 import { DEFAULT_EVENT_SOURCE } from "./event-source.ts";
 import { type BatchSink, reasonOf, type SinkEntry } from "./sink.ts";
 
+/**
+ * The bus that `eventBridgeSink` sends to.
+ *
+ * @example
+ * ```ts
+ * import type { EventBridgeSinkOptions } from "lambda-idempotency-kit/outbox";
+ *
+ * const options: EventBridgeSinkOptions = { eventBusName: "shop", source: "shop.orders" };
+ * ```
+ */
 export interface EventBridgeSinkOptions {
   /** A name or an ARN. */
   eventBusName: string;
@@ -22,7 +32,16 @@ export interface EventBridgeSinkOptions {
 const BUS_CHECK_MS = 60_000;
 const DENIED = "AccessDeniedException";
 
-/** The event's type is the `detail-type`, and the whole CloudEvent is the `detail`. */
+/**
+ * Sends events to a bus. The event's type is the `detail-type`, and the whole CloudEvent is the `detail`.
+ *
+ * @example
+ * ```ts
+ * import { eventBridgeSink, outboxPublisher } from "lambda-idempotency-kit/outbox";
+ *
+ * export const handler = outboxPublisher({ sink: eventBridgeSink({ eventBusName: "shop", source: "shop.orders" }) });
+ * ```
+ */
 export function eventBridgeSink(options: EventBridgeSinkOptions): BatchSink {
   const { eventBusName, source = DEFAULT_EVENT_SOURCE, client = new EventBridgeClient() } = options;
   if (!eventBusName) throw new IdempotencyError("invalid_options", "`eventBridgeSink` needs an `eventBusName`.");

@@ -1,9 +1,41 @@
 import { within } from "../../base/time.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
 
-/** A function gets one event at a time. The event has failed if it throws, or returns a reply that says so. */
+/**
+ * Where the outbox sends events. A function gets one event at a time.
+ * The event has failed if the function throws, or returns a reply that says so.
+ *
+ * @example
+ * ```ts
+ * import type { Sink } from "lambda-idempotency-kit/outbox";
+ *
+ * const sink: Sink = async (event, signal) => {
+ *   const reply = await fetch("https://events.example.com", { method: "POST", body: JSON.stringify(event), signal });
+ *   if (!reply.ok) throw new Error(`The receiver answered ${reply.status}.`);
+ * };
+ * ```
+ */
 export type Sink = ((event: OutboxEvent, signal: AbortSignal) => unknown) | BatchSink;
 
+/**
+ * A sink that takes several events in one call.
+ *
+ * @example
+ * ```ts
+ * import type { BatchSink } from "lambda-idempotency-kit/outbox";
+ *
+ * declare function appendLines(lines: string[], signal: AbortSignal): Promise<void>;
+ *
+ * const sink: BatchSink = {
+ *   maxEvents: 100,
+ *   maxBytes: 1_000_000,
+ *   async send(entries, signal) {
+ *     await appendLines(entries.map(({ json }) => json), signal);
+ *     return [];
+ *   },
+ * };
+ * ```
+ */
 export interface BatchSink {
   /** The most events in one call. */
   maxEvents: number;
@@ -15,6 +47,16 @@ export interface BatchSink {
   warning?: string;
 }
 
+/**
+ * One event, as a `BatchSink` is given it.
+ *
+ * @example
+ * ```ts
+ * import type { SinkEntry } from "lambda-idempotency-kit/outbox";
+ *
+ * const toMessage = ({ event, json, deduplicationId }: SinkEntry) => ({ topic: event.type, body: json, deduplicationId });
+ * ```
+ */
 export interface SinkEntry {
   event: OutboxEvent;
   json: string;
@@ -22,6 +64,16 @@ export interface SinkEntry {
   deduplicationId: string;
 }
 
+/**
+ * An event that a `BatchSink` could not send.
+ *
+ * @example
+ * ```ts
+ * import type { SinkEntry, SinkFailure } from "lambda-idempotency-kit/outbox";
+ *
+ * const throttled = ({ event }: SinkEntry): SinkFailure => ({ id: event.id, reason: "Throttled", isOutage: true });
+ * ```
+ */
 export interface SinkFailure {
   /** The event's id. */
   id: string;

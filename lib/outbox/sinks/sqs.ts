@@ -6,6 +6,16 @@ import type { OutboxEvent } from "../../format/outbox-event.ts";
 import { AWS_BATCH_LIMITS, sendNumbered } from "./aws.ts";
 import type { BatchSink, SinkEntry } from "./sink.ts";
 
+/**
+ * The queue that `sqsSink` sends to.
+ *
+ * @example
+ * ```ts
+ * import type { SqsSinkOptions } from "lambda-idempotency-kit/outbox";
+ *
+ * const options: SqsSinkOptions = { queueUrl: "https://sqs.eu-west-1.amazonaws.com/123456789012/orders.fifo" };
+ * ```
+ */
 export interface SqsSinkOptions {
   /** A queue whose name ends in `.fifo` gets one message group for each subject of each tenant. */
   queueUrl: string;
@@ -13,7 +23,17 @@ export interface SqsSinkOptions {
   client?: SQSClient;
 }
 
-/** The message's body is the CloudEvent. */
+/**
+ * Sends events to a queue. The message's body is the CloudEvent.
+ *
+ * @example
+ * ```ts
+ * import { outboxPublisher, sqsSink } from "lambda-idempotency-kit/outbox";
+ *
+ * declare const queueUrl: string;
+ * export const handler = outboxPublisher({ sink: sqsSink({ queueUrl }) });
+ * ```
+ */
 export function sqsSink(options: SqsSinkOptions): BatchSink {
   const { queueUrl, client = new SQSClient({ useQueueUrlAsEndpoint: false }) } = options;
   if (!queueUrl) throw new IdempotencyError("invalid_options", "`sqsSink` needs a `queueUrl`.");

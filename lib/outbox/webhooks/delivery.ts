@@ -29,6 +29,14 @@ type LookUp = { endpoint?: WebhookEndpoint; failure?: WebhookFailure; tookMs: nu
 /**
  * The handler for a standard queue of outbox events, which posts each to its tenant's endpoint, signed by Standard
  * Webhooks. The mapping needs `ReportBatchItemFailures`; the queue's redrive policy says when to give up.
+ *
+ * @example
+ * ```ts
+ * import { webhookDelivery, type WebhookEndpoint } from "lambda-idempotency-kit/outbox";
+ *
+ * declare function findEndpoint(tenant: string): Promise<WebhookEndpoint | undefined>;
+ * export const handler = webhookDelivery({ endpointFor: findEndpoint });
+ * ```
  */
 export function webhookDelivery(
   options: WebhookDeliveryOptions,

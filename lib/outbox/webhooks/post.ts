@@ -3,6 +3,18 @@ import { retryAfterMs } from "../../base/statuses.ts";
 import type { TraceContext } from "../../base/trace.ts";
 import { reasonOf } from "../sinks/sink.ts";
 
+/**
+ * Where one tenant's webhooks go, and what signs them.
+ *
+ * @example
+ * ```ts
+ * import { randomBytes } from "node:crypto";
+ * import type { WebhookEndpoint } from "lambda-idempotency-kit/outbox";
+ *
+ * const secret = `whsec_${randomBytes(32).toString("base64")}`; // store it, and give it to the receiver
+ * const endpoint: WebhookEndpoint = { url: "https://example.com/webhooks", secrets: [secret] };
+ * ```
+ */
 export interface WebhookEndpoint {
   /** HTTPS; plain HTTP only to this machine. */
   url: string;

@@ -7,6 +7,23 @@ import { type Call, connectionReset, describeCall, describeReply, type Reply } f
 import { describeEnding, isFinalAnswer, retryDelayMs } from "./retrying-client.ts";
 import { type Actor, World } from "./world.ts";
 
+/**
+ * What `crashAtEveryStep` runs, and how it judges each run.
+ *
+ * @example
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import { type CrashTest, httpApiEvent } from "lambda-idempotency-kit/testing";
+ *
+ * declare const handler: (event: unknown) => Promise<{ statusCode: number }>;
+ *
+ * const test: CrashTest<unknown, { statusCode: number }> = {
+ *   handler,
+ *   event: (key) => httpApiEvent({ path: "/orders", key }),
+ *   check: ({ response }) => assert.equal(response.statusCode, 201),
+ * };
+ * ```
+ */
 export interface CrashTest<Event, Result> {
   /** A Middy chain declares `idempotency` on the context that it takes, although the middleware adds it. */
   handler: (event: Event, context: Context & { idempotency: never }) => Result | Promise<Result>;
@@ -22,6 +39,19 @@ export interface CrashTest<Event, Result> {
   resumer?: (event: unknown, context: Context) => unknown;
 }
 
+/**
+ * What `check` is given after each fault.
+ *
+ * @example
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import type { CrashRun } from "lambda-idempotency-kit/testing";
+ *
+ * function check({ response, responses }: CrashRun<unknown, { body: string }>): void {
+ *   for (const { body } of responses) assert.equal(body, response.body);
+ * }
+ * ```
+ */
 export interface CrashRun<Event, Result> {
   key: string;
   event: Event;
@@ -33,6 +63,18 @@ export interface CrashRun<Event, Result> {
   abandoned: boolean;
 }
 
+/**
+ * What `crashAtEveryStep` found, when every check passed.
+ *
+ * @example
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import type { CrashReport } from "lambda-idempotency-kit/testing";
+ *
+ * declare const report: CrashReport;
+ * assert.equal(report.atomic, true, report.steppedAside);
+ * ```
+ */
 export interface CrashReport {
   /** The outside calls of a run without faults. */
   calls: string[];
@@ -63,7 +105,24 @@ interface Plan {
   neverReturns?: boolean;
 }
 
-/** Fails each outside call of a handler in each way, retries as a client would, and rejects with a timeline if `check` throws. */
+/**
+ * Fails each outside call of a handler in each way, retries as a client would, and rejects with a timeline if `check` throws.
+ *
+ * @example
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import { crashAtEveryStep, httpApiEvent } from "lambda-idempotency-kit/testing";
+ *
+ * declare const handler: (event: unknown) => Promise<unknown>;
+ * declare function countOrders(sku: string): Promise<number>;
+ *
+ * await crashAtEveryStep({
+ *   handler,
+ *   event: (key) => httpApiEvent({ path: "/orders", key, body: { sku: key } }),
+ *   check: async ({ key }) => assert.equal(await countOrders(key), 1),
+ * });
+ * ```
+ */
 export async function crashAtEveryStep<Event, Result>(test: CrashTest<Event, Result>): Promise<CrashReport> {
   checkNumber("timeoutMs", test.timeoutMs, 1);
   // A cold start makes calls that no later run repeats, such as reading a secret.

@@ -5,6 +5,16 @@ import { type Emulator, startEmulator } from "./emulator.ts";
 import { createOwnTables, type OwnTablesOptions, ownTables } from "./own-tables.ts";
 import { createKitTables, createTable } from "./tables.ts";
 
+/**
+ * Which server `startDynamoDbLocal` uses, and which tables of your own it makes.
+ *
+ * @example
+ * ```ts
+ * import type { DynamoDbLocalOptions } from "lambda-idempotency-kit/testing";
+ *
+ * const options: DynamoDbLocalOptions = { tables: { ORDERS_TABLE: { partitionKey: "id" } } };
+ * ```
+ */
 export interface DynamoDbLocalOptions extends OwnTablesOptions {
   /** A DynamoDB Local that already runs on this machine. Default: the environment's `DYNAMODB_ENDPOINT`, or start one. */
   endpoint?: string;
@@ -14,6 +24,19 @@ export interface DynamoDbLocalOptions extends OwnTablesOptions {
   tablePrefix?: string;
 }
 
+/**
+ * A running DynamoDB Local, with the kit's tables.
+ *
+ * @example
+ * ```ts
+ * import { idempotent } from "lambda-idempotency-kit";
+ * import type { DynamoDbLocal } from "lambda-idempotency-kit/testing";
+ *
+ * declare const local: DynamoDbLocal;
+ * const { client, table, outboxTable } = local;
+ * const handler = idempotent(async () => ({ statusCode: 201 }), { client, table, outboxTable });
+ * ```
+ */
 export interface DynamoDbLocal {
   endpoint: string;
   /** With `table` and `outboxTable`, these are the kit's options of the same names. */
@@ -35,7 +58,19 @@ export interface DynamoDbLocal {
 const REGION = "us-east-1";
 const CREDENTIALS = { accessKeyId: "local", secretAccessKey: "local" };
 
-/** DynamoDB Local on a free loopback port, with the kit's tables. The first call downloads it; it needs a JDK. */
+/**
+ * DynamoDB Local on a free loopback port, with the kit's tables. The first call downloads it; it needs a JDK.
+ *
+ * @example
+ * ```ts
+ * import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
+ *
+ * const local = await startDynamoDbLocal({ tables: { ORDERS_TABLE: { partitionKey: "id" } } });
+ * Object.assign(process.env, local.env);
+ * // Import and test your handlers here.
+ * await local.stop();
+ * ```
+ */
 export async function startDynamoDbLocal(options: DynamoDbLocalOptions = {}): Promise<DynamoDbLocal> {
   const { endpoint: running = process.env.DYNAMODB_ENDPOINT, tablePrefix = `${randomBytes(4).toString("hex")}-` } =
     options;
