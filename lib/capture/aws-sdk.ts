@@ -2,6 +2,7 @@ import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { invalidOptions } from "../base/checks.ts";
 import type { Capture } from "../engine/options.ts";
 import { gateFetch } from "./gate/fetch.ts";
+import { dropAbandonedRejections } from "./gate/rejections.ts";
 import { gateSockets } from "./gate/sockets.ts";
 import { watchUnholdable } from "./gate/unholdable.ts";
 import { runCaptured, runOf } from "./handler.ts";
@@ -39,5 +40,6 @@ export function awsSdk(...clients: { send: unknown; middlewareStack: unknown }[]
   gateSockets();
   gateFetch();
   watchUnholdable();
+  dropAbandonedRejections();
   return { run: runCaptured, of: runOf };
 }

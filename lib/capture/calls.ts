@@ -3,6 +3,8 @@ export interface OutsideCall {
   /** Such as `Query on orders` or `POST to api.example.com`. Never a path or a body, which may hold secrets. */
   name: string;
   isRead: boolean;
+  /** It changes nothing, and its answer cannot depend on a pending write: an abandoned run may still make it. */
+  isHarmless?: boolean;
   /** Why capture cannot keep the call, and the cure, where there is more to say than the usual. */
   why?: string;
   /** Takes the place of `name` and `why`. */

@@ -5,13 +5,13 @@ import type { OutsideCall } from "./calls.ts";
 export interface GatedRun {
   /** The handler has returned or thrown, or is no longer waited for. */
   readonly hasEnded: boolean;
+  /** It is abandoned, and has failed one of its handler's calls for that. */
+  readonly hasRefused: boolean;
   hasTimedOut(): boolean;
   /** Resolves when the call may leave, and rejects if it never may. Gives `undefined` where it need not wait. */
   admit(call: OutsideCall): Promise<void> | undefined;
   /** For a call that cannot wait. Gives an error if it must not be made. */
   admitAtOnce(call: OutsideCall): Error | undefined;
-  /** Keeps a call that an abandoned run did not await from ending the process with an unhandled rejection. */
-  quietly<Result>(call: Promise<Result>): Promise<Result>;
 }
 
 /** The diagnostics channel on which a run says that it has begun, and, with a `reason`, that it has stepped aside. */
@@ -46,6 +46,20 @@ export function currentRun(): GatedRun | undefined {
 /** The runs that may be behind a call whose own context cannot be trusted. */
 export function openRuns(): GatedRun[] {
   return [...shared().runs].filter((run) => !run.hasTimedOut());
+}
+
+/** As `admit`, for a call that any of `suspects` may have made in the context of `caller`. */
+export function admitAll(
+  call: OutsideCall,
+  caller: GatedRun | undefined,
+  suspects: GatedRun[],
+): Promise<unknown> | undefined {
+  // A suspect whose handler has ended is waiting for no call, so its lost race must not fail another's.
+  const waits = [
+    caller?.admit(call),
+    ...suspects.map((run) => (run.hasEnded ? run.admit(call)?.catch(() => {}) : run.admit(call))),
+  ].filter(Boolean);
+  return waits.length ? Promise.all(waits) : undefined;
 }
 
 export function isUncaptured(): boolean {

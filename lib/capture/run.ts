@@ -29,6 +29,8 @@ import { type GatedRun, openRuns, RUNS_CHANNEL, shared, uncaptured } from "./pro
  */
 type State = "capturing" | "committing" | "direct" | "abandoned";
 
+/** Until then an abandoned run's calls fail rather than hang, so that it gives back what it holds, such as a mutex. */
+const MOST_REFUSALS = 1000;
 const TOO_MUCH = "is more than one transaction holds: 99 writes and 4 MB. Split the request.";
 
 export class CapturedRun implements Captured, GatedRun {
@@ -50,6 +52,7 @@ export class CapturedRun implements Captured, GatedRun {
   #decide = (): void => {};
   #onAbandoned = (): void => {};
   #hasWarned = false;
+  #refusals = 0;
 
   constructor(attempt: Attempt) {
     this.attempt = attempt;
@@ -73,6 +76,10 @@ export class CapturedRun implements Captured, GatedRun {
     return this.#state === "abandoned";
   }
 
+  get hasRefused(): boolean {
+    return this.#refusals > 0;
+  }
+
   hasTimedOut(): boolean {
     return this.attempt.request.invocation.hasTimedOut();
   }
@@ -88,8 +95,13 @@ export class CapturedRun implements Captured, GatedRun {
     if (this.isCapturing && call.isRead && !this.pending.length) return undefined;
     if (this.isCapturing) this.stepAside(reasonFor(call));
     if (this.#state === "direct") return undefined;
-    return this.#decided.then(() => {
-      if (this.isAbandoned) throw this.#refusal(call);
+    // A module may keep the promise of such a call, for a secret say, and a rejected one would fail every later request.
+    const isExempt = call.isHarmless && !this.hasEnded;
+    return this.#decided.then(async () => {
+      if (!this.isAbandoned || isExempt) return;
+      // A loop that retries at once must not starve the next run, nor go on for ever.
+      await (this.hasEnded && this.#refusals > MOST_REFUSALS ? new Promise(() => {}) : nextTurn());
+      throw this.#refusal(call);
     });
   }
 
@@ -125,19 +137,6 @@ export class CapturedRun implements Captured, GatedRun {
       result.then(() => passed(), passed);
     }).then(() => this.#begun.delete(begun));
     this.#begun.add(begun);
-    return this.quietly(result);
-  }
-
-  quietly<Result>(call: Promise<Result>): Promise<Result> {
-    const result: Promise<Result> = call.catch(async (error) => {
-      if (!this.isAbandoned) throw error;
-      // A loop that retries at once must not starve the next run.
-      await nextTurn();
-      // Nobody is left to wait for a call that outlives its handler.
-      if (this.hasEnded) await new Promise(() => {});
-      result.catch(() => {});
-      throw error;
-    });
     return result;
   }
 
@@ -221,6 +220,7 @@ export class CapturedRun implements Captured, GatedRun {
   }
 
   #refusal({ name }: OutsideCall): Error {
+    this.#refusals++;
     const message = `${name} was not sent: this run of the handler is over, and its writes were discarded.`;
     if (this.hasEnded && !this.#hasWarned) {
       this.#hasWarned = true;

@@ -7,11 +7,12 @@ import { type Answer, answerGet, answerWrite } from "./dynamodb/answer.ts";
 import { isWrite, shortName } from "./dynamodb/requests.ts";
 import { answerSend } from "./forwarding.ts";
 import { type SdkCall, type SdkClient, sharesEndpoint, sharesIdentity } from "./identity.ts";
-import { currentRun, patchOnce, shared, uncaptured } from "./process.ts";
+import { admitAll, currentRun, openRuns, patchOnce, shared, uncaptured } from "./process.ts";
 import type { CapturedRun } from "./run.ts";
 
 /** A handler may call a credential provider itself. */
 const FETCHES_CREDENTIALS = /^(AssumeRole\w*|GetRoleCredentials|GetCredentialsForIdentity)$/;
+const LATE = "comes from code that an earlier request started. Await the call there, or start it inside `uncaptured`.";
 
 /** Reaches every client of the SDK copy that `prototype` belongs to. Gives `false` if it is no client's. */
 export function interceptSdk(prototype: object | null): boolean {
@@ -58,6 +59,7 @@ function intercepted(
   passed: () => void,
 ): SdkClient {
   const middlewareStack = client.middlewareStack.clone();
+  const isLate = run.hasEnded && !run.isCapturing;
   const middleware = (next: Untyped, context: Untyped) => async (args: Untyped) => {
     const { clientName, commandName } = context;
     const operation = `${commandName}`.replace(/Command$/, "");
@@ -65,14 +67,25 @@ function intercepted(
     if (!FETCHES_CREDENTIALS.test(operation)) {
       const answered = run.isCapturing ? await answer(run, operation, call).catch(unreadable) : {};
       if ("body" in answered) return { response: { ...answered, body: Readable.from([Buffer.from(answered.body)]) } };
+      const outside = { ...outsideCall(operation, call), ...answered };
       // The SDK refuses an aborted call by itself, before anything is sent.
-      if (!signal?.aborted) await run.admit({ ...outsideCall(operation, call), ...answered });
+      if (!signal?.aborted) await run.admit(outside);
+      // A queue's loop keeps the context of the request that started it: any running request may be behind its write.
+      if (isLate && !outside.isRead) await admitAll({ ...outside, why: LATE }, undefined, openRuns());
     }
     passed();
-    return uncaptured(() => next(args));
+    const result = await uncaptured(() => next(args));
+    emitInRun(result.response?.body, run);
+    return result;
   };
   middlewareStack.add(middleware, { step: "deserialize", priority: "low" });
   return Object.create(client, { middlewareStack: { value: middlewareStack } });
+}
+
+/** A body's events come in the context of the call, which is uncaptured. Their listeners are the handler's code. */
+function emitInRun(body: Untyped, run: CapturedRun): void {
+  const emit = body?.emit;
+  if (emit) body.emit = (...args: unknown[]) => shared().context.run(run, () => emit.apply(body, args));
 }
 
 async function answer(run: CapturedRun, operation: string, call: SdkCall): Promise<Answer> {
@@ -103,5 +116,6 @@ function unreadable(error: unknown): Answer {
 
 function outsideCall(operation: string, { clientName, input }: SdkCall): OutsideCall {
   const on = input?.TableName ? shortName(input.TableName) : `${clientName}`.replace(/Client$/, "");
-  return { name: `${operation} on ${on}`, isRead: isAwsRead(operation) };
+  const isRead = isAwsRead(operation);
+  return { name: `${operation} on ${on}`, isRead, isHarmless: isRead && clientName !== "DynamoDBClient" };
 }

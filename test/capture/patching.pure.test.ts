@@ -3,7 +3,12 @@ import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { buildSync } from "esbuild";
 import { expect, test, vi } from "vitest";
 
-const patchable = () => ({ send: DynamoDBClient.prototype.send, write: Socket.prototype._write, fetch });
+const patchable = () => ({
+  send: DynamoDBClient.prototype.send,
+  write: Socket.prototype._write,
+  fetch,
+  emit: process.emit,
+});
 
 test("nothing is patched until awsSdk() is called, and a second copy of the kit patches nothing again", async () => {
   const before = patchable();

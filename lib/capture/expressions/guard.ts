@@ -3,7 +3,7 @@ import { type Path, startsWith, valueAt } from "./paths.ts";
 import { MOST_EXPRESSION_BYTES, MOST_OPERATORS } from "./reader.ts";
 import { doubt } from "./unsure.ts";
 import type { Change } from "./update-grammar.ts";
-import type { WireInput, WireItem } from "./values.ts";
+import { attribute, equal, type WireInput, type WireItem } from "./values.ts";
 
 /**
  * A guard is a list of paths that must be at the commit as they were at the read: equal, or still missing.
@@ -35,6 +35,17 @@ export function guardOfUpdated(
       if (replacement) return replacement.reads;
       return [path, ...changes.filter((change) => startsWith(change.path, path)).flatMap(({ reads }) => reads)];
     });
+}
+
+/**
+ * Two updates that each add an attribute, and are shown the whole item, would both miss the other's: of two approvals,
+ * neither would be the last. Only an attribute that both of them change can tell the loser.
+ */
+export function guardOfAddition(current: WireItem | undefined, item: WireItem): Guard {
+  if (!current || Object.keys(item).every((name) => Object.hasOwn(current, name))) return [];
+  const changed = pathsOf(current).filter(([name]) => !equal(attribute(current, name), attribute(item, name)));
+  if (changed.length) return changed;
+  return doubt("the update only adds attributes and the whole item is shown: also change one, such as a timestamp");
 }
 
 const pathsOf = (item: WireItem): Path[] => Object.keys(item).map((name) => [name]);

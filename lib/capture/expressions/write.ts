@@ -1,4 +1,4 @@
-import { type Guard, guarded, guardOfItem, guardOfUpdated } from "./guard.ts";
+import { type Guard, guarded, guardOfAddition, guardOfItem, guardOfUpdated } from "./guard.ts";
 import { type Path, select } from "./paths.ts";
 import { parseProjection, parseWrite, type Write, type WriteAction } from "./request.ts";
 import { checkIndexKeys, checkKeyShape, checkPaths, keyOf, type TableSchema } from "./schema.ts";
@@ -66,7 +66,10 @@ export function evaluateWrite(
     const item = updated(current, key, changes);
     checkSize(item);
     checkIndexKeys(item, schema);
-    const guardOf = (shown: Path[] | "all") => guardOfUpdated(shown, { current, key, changes });
+    const guardOf = (shown: Path[] | "all") => [
+      ...guardOfUpdated(shown, { current, key, changes }),
+      ...(shown === "all" ? guardOfAddition(current, item) : []),
+    ];
     const changed = changes.map(({ path }) => path);
     const answer = (told: Told) => applied(action, write, { current, item, guardOf, ...told });
     switch (input.ReturnValues) {
@@ -76,6 +79,8 @@ export function evaluateWrite(
         return answer({ attributes: changedPart(item, write), guard: guardOf(changed) });
       case "UPDATED_OLD":
         return answer({ attributes: changedPart(current, write), guard: changed });
+      case "ALL_OLD":
+        return answer({ ...old, guard: [...old.guard, ...guardOfAddition(current, item)] });
       default:
         return answer(old);
     }

@@ -28,7 +28,7 @@ export function gateFetch(): void {
           return Promise.reject(error);
         }
         const rest = { ...options, headers: undefined, body: undefined };
-        return run.quietly(admitted.then(() => uncaptured(() => real(request, rest))));
+        return admitted.then(() => uncaptured(() => real(request, rest)));
       },
     });
   });

@@ -2,8 +2,8 @@
 import { subscribe } from "node:diagnostics_channel";
 import { Socket } from "node:net";
 import type { Untyped } from "../../base/checks.ts";
-import { httpCall, type OutsideCall } from "../calls.ts";
-import { type Context, currentRun, type GatedRun, isUncaptured, openRuns, patchOnce, shared } from "../process.ts";
+import { httpCall } from "../calls.ts";
+import { admitAll, type Context, currentRun, isUncaptured, openRuns, patchOnce, shared } from "../process.ts";
 
 /** Node's own limit on a request's line and headers. */
 const HEAD_BYTES = 16_384;
@@ -28,7 +28,12 @@ export function gateSockets(): void {
       prototype[name] = function (this: Socket, ...args: Untyped[]): void {
         const admitted = admit(this, name === "_write" ? args[0] : args[0][0].chunk);
         const done: (error: unknown) => void = args.at(-1);
-        if (admitted) admitted.then(() => real.apply(this, args)).catch(done);
+        const fail = (error: unknown): void => {
+          // A request that nobody listens to must not end the process.
+          (this as Untyped)._httpMessage?.once("error", () => {});
+          done(error);
+        };
+        if (admitted) admitted.then(() => real.apply(this, args)).catch(fail);
         else real.apply(this, args);
       };
     }
@@ -68,15 +73,6 @@ function isOtherConnection(handle: Untyped): boolean {
   if (!handle.remoteAddress || handle.server || handle._httpMessage) return false;
   // `fetch` keeps its parser on its socket. An idle HTTP socket is not among the active handles.
   return !Object.getOwnPropertySymbols(handle).some(({ description }) => description === "parser");
-}
-
-function admitAll(call: OutsideCall, caller: GatedRun | undefined, suspects: GatedRun[]): Promise<unknown> | undefined {
-  // A suspect whose handler has ended is waiting for no call, so its lost race must not fail another's.
-  const waits = [
-    caller?.admit(call),
-    ...suspects.map((run) => (run.hasEnded ? run.admit(call)?.catch(() => {}) : run.admit(call))),
-  ].filter(Boolean);
-  return waits.length ? Promise.all(waits) : undefined;
 }
 
 function peerOf(socket: Socket): string {
