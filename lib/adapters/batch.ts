@@ -13,7 +13,16 @@ import { invocationUnderMiddy } from "./middy/timeout.ts";
 import { type Link, linked, storing } from "./resumable.ts";
 import { adapterSettings } from "./settings.ts";
 
-/** The callbacks that take an event are given one record. */
+/**
+ * The options of `idempotentBatch`. The callbacks that take an event are given one record.
+ *
+ * @example
+ * ```ts
+ * import type { BatchOptions } from "lambda-idempotency-kit";
+ *
+ * const options: BatchOptions = { operation: "orders.ship", concurrency: 5, ttlSeconds: 14 * 86_400 };
+ * ```
+ */
 export interface BatchOptions<Item = SQSRecord, Input = unknown> extends IdempotencyOptions<Item, Input> {
   /** How many SQS messages, FIFO groups, Kafka partitions or S3 records run at once. A shard's never do. Default: 1. */
   concurrency?: number;

@@ -17,6 +17,21 @@ import { invocationUnderMiddy } from "./middy/timeout.ts";
 import { linked, storing } from "./resumable.ts";
 import { adapterSettings } from "./settings.ts";
 
+/**
+ * The options of `idempotentWebhook`: a handler's usual ones, and `verify`.
+ *
+ * @example
+ * ```ts
+ * import type { WebhookOptions } from "lambda-idempotency-kit";
+ * import type Stripe from "stripe";
+ *
+ * declare const stripe: Stripe, secret: string;
+ *
+ * const options: WebhookOptions = {
+ *   verify: (body, headers) => stripe.webhooks.constructEvent(body, headers["stripe-signature"] ?? "", secret).id,
+ * };
+ * ```
+ */
 export interface WebhookOptions<Event = Untyped, Input = unknown> extends IdempotencyOptions<Event, Input> {
   /**
    * Checks the signature, and returns the event's id, which only it can know to be signed. If it throws or returns
@@ -27,7 +42,27 @@ export interface WebhookOptions<Event = Untyped, Input = unknown> extends Idempo
 
 type EventId = string | undefined;
 
-/** Receives signed webhooks: verifies the raw bytes, then runs the handler once for each event id. */
+/**
+ * Receives signed webhooks: verifies the raw bytes, then runs the handler once for each event id.
+ *
+ * @example
+ * ```ts
+ * import { idempotentWebhook } from "lambda-idempotency-kit";
+ * import { Webhook } from "standardwebhooks";
+ *
+ * declare const secret: string;
+ *
+ * export const handler = idempotentWebhook(
+ *   async (_event, { idempotency: once }) => once.put({ TableName: "Inbox", Item: { id: once.key, event: once.input } }),
+ *   {
+ *     verify(body, headers) {
+ *       new Webhook(secret).verify(body, headers);
+ *       return headers["webhook-id"];
+ *     },
+ *   },
+ * );
+ * ```
+ */
 export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unknown>(
   handler: (event: Event, context: IdempotentContext<NoInfer<Input>>) => Result | Promise<Result>,
   options: WebhookOptions<Event, Input>,

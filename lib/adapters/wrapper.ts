@@ -21,7 +21,21 @@ type Handler<Event, Input, Result> = (
   // biome-ignore lint/suspicious/noConfusingVoidType: this is what the handler types of @types/aws-lambda return.
 ) => Result | Promise<Result> | void;
 
-/** Wraps a handler, for Middy's `.handler(...)` or without Middy. */
+/**
+ * Wraps a handler, with or without Middy, so that a repeated request gets the first one's response.
+ * What the handler stages on `context.idempotency` commits with that response. For its own SDK calls, pass `capture`.
+ *
+ * @example
+ * ```ts
+ * import { idempotent } from "lambda-idempotency-kit";
+ *
+ * export const handler = idempotent(async (_event, { idempotency: once }) => {
+ *   const id = once.id("order");
+ *   once.put({ TableName: "Orders", Item: { id } });
+ *   return { statusCode: 201, body: JSON.stringify({ id }) };
+ * });
+ * ```
+ */
 export function idempotent<Event = Untyped, Result = unknown, Input = unknown>(
   handler: Handler<Event, NoInfer<Input>, Result>,
   options: IdempotencyOptions<Event, Input> = {},

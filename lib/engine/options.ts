@@ -9,6 +9,21 @@ import { type CacheOptions, ReplayCache } from "../store/cache.ts";
 import type { SharedTable } from "../store/layout.ts";
 import type { Idempotency } from "./handler-api.ts";
 
+/**
+ * The options of `idempotent`, `idempotency` and the other ways to protect a handler. Each has a default.
+ *
+ * @example
+ * ```ts
+ * import type { IdempotencyOptions } from "lambda-idempotency-kit";
+ *
+ * const options: IdempotencyOptions<{ shopId: string; orderId: string }> = {
+ *   operation: "orders.ship",
+ *   tenant: (event) => event.shopId,
+ *   key: (event) => event.orderId,
+ *   ttlSeconds: 7 * 86_400,
+ * };
+ * ```
+ */
 export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   /** The table of keys. Default: the environment's `IDEMPOTENCY_TABLE`. */
   table?: string | SharedTable;

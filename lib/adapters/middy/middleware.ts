@@ -31,7 +31,23 @@ type Ending = (response: unknown) => unknown;
 /** Middy runs the handler, so the kit cannot run it again. */
 const endOnce = end as (attempt: Attempt, exit: Exit) => Promise<Outcome>;
 
-/** The Middy middleware. `.use` it after authorization, which a replay would otherwise skip. */
+/**
+ * The Middy middleware. `.use` it after authorization, which a replay would otherwise skip.
+ *
+ * @example
+ * ```ts
+ * import middy from "@middy/core";
+ * import { idempotency } from "lambda-idempotency-kit";
+ *
+ * export const handler = middy()
+ *   .use(idempotency())
+ *   .handler(async (_event, { idempotency: once }) => {
+ *     const id = once.id("order");
+ *     once.put({ TableName: "Orders", Item: { id } });
+ *     return { statusCode: 201, body: JSON.stringify({ id }) };
+ *   });
+ * ```
+ */
 export function idempotency<Event = unknown, Input = unknown>(
   options: IdempotencyOptions<unknown extends Event ? Untyped : Event, Input> = {},
 ): IdempotencyMiddleware<Event, Input> {

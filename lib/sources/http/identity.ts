@@ -5,6 +5,16 @@ import type { HttpEvent } from "./event.ts";
 /**
  * Who the authorizer says is calling, as `kind|issuer|subject`: the default tenant.
  * Kind and issuer keep one provider's `alice` apart from another's. `undefined` when the event names nobody.
+ *
+ * @example
+ * ```ts
+ * import { callerIdentity } from "lambda-idempotency-kit";
+ *
+ * export const listOrders = async (event: object) => {
+ *   const owner = callerIdentity(event); // what a protected handler has as `context.idempotency.tenant`
+ *   return owner ? { statusCode: 200, body: JSON.stringify({ owner }) } : { statusCode: 401 };
+ * };
+ * ```
  */
 export function callerIdentity(event: object): string | undefined {
   return withoutEdge(storedIdentity(event));
