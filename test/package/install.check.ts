@@ -1,10 +1,9 @@
-import { exec } from "node:child_process";
 import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { promisify } from "node:util";
 import { buildSync } from "esbuild";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
+import { outsideEnv, run } from "./project.ts";
 
 // Installs from the registry, so it runs by `npm run check:package` and not by `npm test`. The git URL takes HEAD.
 
@@ -18,20 +17,7 @@ const WITHOUT_REQUIRE_OF_ESM = "--no-experimental-require-module";
 const scratch = mkdtempSync(join(tmpdir(), "kit-consumers-"));
 afterAll(() => rmSync(scratch, { recursive: true, force: true }));
 
-// npm's own variables would point a nested install back at this checkout.
-const env = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => !/^npm_(package|lifecycle|config_(local_)?prefix)/.test(name)),
-);
-async function run(command, cwd = root, more = {}) {
-  try {
-    return (await promisify(exec)(command, { cwd, env: { ...env, ...more }, maxBuffer: 1e8 })).stdout;
-  } catch (error) {
-    throw new Error(`${error.message}\n${error.stdout}`);
-  }
-}
-
-await run(`npm pack --pack-destination "${scratch}"`);
-const tarball = join(scratch, readdirSync(scratch)[0]);
+const tarball = inject("tarball");
 
 test("publint and are-the-types-wrong find nothing", async () => {
   expect(await run(`npx publint run "${tarball}" --strict`)).toContain("All good");
@@ -43,7 +29,7 @@ describe.each([
   ["a git URL", `git+file://${root}`, "@middy/core@7 zod@4"],
 ])("installed from %s (%s) beside %s", (_from, source, peers) => {
   const project = mkdtempSync(join(scratch, "project-"));
-  const here = (command, more = {}) => run(command, project, more);
+  const here = (command, more = {}) => run(command, project, { ...outsideEnv(), ...more });
   const build = (name, outfile, options) =>
     buildSync({ absWorkingDir: project, entryPoints: [`${name}.ts`], outfile, platform: "node", ...options });
 
@@ -108,7 +94,7 @@ describe.each([
 
 describe("a CommonJS project with every optional peer", () => {
   const project = mkdtempSync(join(scratch, "commonjs-"));
-  const here = (command, more = {}) => run(command, project, more);
+  const here = (command, more = {}) => run(command, project, { ...outsideEnv(), ...more });
 
   beforeAll(async () => {
     cpSync("test/package/commonjs", project, { recursive: true });

@@ -6,6 +6,6 @@ export default {
     ...base.test,
     projects: undefined,
     include: ["test/package/*.check.ts"],
-    globalSetup: "test/support/global-setup.ts",
+    globalSetup: ["test/support/global-setup.ts", "test/package/project.ts"],
   },
 };

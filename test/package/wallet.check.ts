@@ -1,27 +1,24 @@
-import { exec, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { cpSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { promisify } from "node:util";
-import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { afterAll, beforeAll, expect, inject, test, vi } from "vitest";
+import { outsideEnv, run } from "./project.ts";
 
-const project = mkdtempSync(join(tmpdir(), "wallet-"));
-// npm's own variables would point a nested install back at this checkout.
-const env = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => !/^npm_(?!config_(registry|cache))/.test(name)),
-);
-const run = (command, cwd) => promisify(exec)(command, { cwd, env });
+// Inside the installed project, where it finds the kit and tsx.
+const project = mkdtempSync(join(inject("project"), "wallet-"));
 const eventually = (check) => vi.waitFor(check, { timeout: 100_000, interval: 200 });
 
 let [service, url, output] = [undefined, "", ""];
 beforeAll(async () => {
-  await run(`npm pack --pack-destination "${project}"`, process.cwd());
   cpSync("examples/wallet", project, { recursive: true });
   writeFileSync(join(project, "package.json"), '{ "type": "module" }');
-  await run("npm install --prefer-offline --no-audit ./*.tgz zod@4 tsx", project);
+  await run("npm install --prefer-offline --no-audit zod@4", project);
   const settings = { PORT: "0", RESUME_AFTER_SECONDS: "0" };
-  service = spawn(process.execPath, ["--import", "tsx", "start.ts"], { cwd: project, env: { ...env, ...settings } });
+  service = spawn(process.execPath, ["--import", "tsx", "start.ts"], {
+    cwd: project,
+    env: { ...outsideEnv(), ...settings },
+  });
   for (const stream of [service.stdout, service.stderr]) stream.on("data", (text) => (output += text));
   await eventually(() => expect(output).toContain("listed at"));
   url = /listed at (\S+)/.exec(output)[1];
@@ -29,7 +26,6 @@ beforeAll(async () => {
 
 afterAll(async () => {
   if (service?.kill()) await once(service, "exit");
-  rmSync(project, { recursive: true });
 });
 
 function post(user, path, key, body) {

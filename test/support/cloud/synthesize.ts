@@ -6,8 +6,8 @@ import { promisify } from "node:util";
 
 const pathOf = (relative) => fileURLToPath(new URL(relative, import.meta.url));
 
-/** Runs Node with no credentials, no Docker and no network. Returns each connection that it tried. */
-export async function runOffline(folder, args) {
+/** An environment with no credentials, no Docker and no network. Its `CONNECTIONS_FILE` lists each connection tried. */
+export function offlineEnv(folder) {
   const env = {
     PATH: process.env.PATH,
     HOME: folder,
@@ -18,6 +18,12 @@ export async function runOffline(folder, args) {
     CONNECTIONS_FILE: join(folder, "connections"),
   };
   writeFileSync(env.CONNECTIONS_FILE, "");
+  return env;
+}
+
+/** Runs Node offline. Returns each connection that it tried. */
+export async function runOffline(folder, args) {
+  const env = offlineEnv(folder);
   await promisify(execFile)(process.execPath, args, { cwd: pathOf("../../.."), env });
   return readFileSync(env.CONNECTIONS_FILE, "utf8").split("\n").filter(Boolean);
 }

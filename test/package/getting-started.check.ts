@@ -1,0 +1,56 @@
+import { mkdtempSync, readFileSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { expect, inject, onTestFinished, test, vi } from "vitest";
+import { httpApiEvent, lambdaContext, startDynamoDbLocal } from "../../lib/testing/index.ts";
+import { offlineEnv } from "../support/cloud/synthesize.ts";
+import { isReplay, scan } from "../support/kit.ts";
+import { codeBlocks, fileNameOf } from "../support/manual.ts";
+import { commandsWith, GETTING_STARTED, outsideEnv, run } from "./project.ts";
+
+const project = inject("project");
+const page = readFileSync(GETTING_STARTED, "utf8");
+const files = Object.fromEntries(codeBlocks(page, "ts").map((code) => [fileNameOf(code), code]));
+for (const [name, code] of Object.entries(files)) writeFileSync(join(project, name), code);
+
+test("the crash test passes, with a DynamoDB Local of its own", async () => {
+  const output = await run(commandsWith("--test"), project, { ...outsideEnv(), DYNAMODB_ENDPOINT: "" });
+  expect(output).toMatch(/\bpass 1\b/);
+});
+
+test("without the words that the page says to remove, it fails with a doubled order", async () => {
+  const [, removed] = /Remove `(.*?)`/.exec(page);
+  writeFileSync(join(project, "orders.ts"), files["orders.ts"].replace(removed, ""));
+  onTestFinished(() => writeFileSync(join(project, "orders.ts"), files["orders.ts"]));
+  await expect(run(commandsWith("--test"), project)).rejects.toThrow(/The handler fails when.*2 !== 1/s);
+});
+
+test("the stack synthesizes offline, and its bundle replays an order on its tables", async () => {
+  const home = mkdtempSync(join(project, "home-"));
+  writeFileSync(join(home, ".cdk.json"), JSON.stringify({ notices: false }));
+  const env = { ...offlineEnv(home), npm_config_update_notifier: "false" };
+  await run(commandsWith("cdk synth"), project, env);
+  expect(readFileSync(env.CONNECTIONS_FILE, "utf8")).toBe("");
+
+  const stack = join(project, "cdk.out");
+  const resources = Object.values(JSON.parse(readFileSync(join(stack, "Orders.template.json"), "utf8")).Resources);
+  const propertiesOf = (type) => resources.find(({ Type }) => Type === type).Properties;
+  expect(propertiesOf("AWS::Lambda::Url").AuthType).toBe("AWS_IAM");
+
+  const local = await startDynamoDbLocal({ stack });
+  for (const [name, value] of Object.entries(local.env)) vi.stubEnv(name, value);
+  // Away from the project's package.json, as on Lambda.
+  writeFileSync(join(stack, "package.json"), "{}");
+  const asset = `asset.${propertiesOf("AWS::Lambda::Function").Code.S3Key.replace(".zip", "")}`;
+  const { handler } = createRequire(import.meta.url)(join(stack, asset, "index.js"));
+
+  // What a function URL makes of the page's `curl`.
+  const event = { ...httpApiEvent({ key: "order-1", body: { sku: "TEA-1" } }), routeKey: "$default" };
+  event.requestContext.routeKey = "$default";
+  event.requestContext.authorizer = { iam: { userArn: "arn:aws:iam::123456789012:user/ann" } };
+  const first = await handler(event, lambdaContext());
+  const second = await handler(event, lambdaContext());
+  expect(first.statusCode).toBe(201);
+  expect({ body: second.body, isReplay: isReplay(second) }).toEqual({ body: first.body, isReplay: true });
+  expect(await scan(local, local.env.ORDERS_TABLE)).toEqual([JSON.parse(first.body)]);
+}, 600_000);
