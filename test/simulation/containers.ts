@@ -52,7 +52,8 @@ export function containersOf(root = ROOT) {
     function load(name) {
       if (!loaders.release) {
         evaluate(loaders, require, { warn() {}, error() {} });
-        Object.assign(loaders.kitOptions(), options);
+        // Nobody reads the logs and metrics.
+        Object.assign(loaders.kitOptions(), { observe() {} }, options);
         loaders.release().name = release;
       }
       return loaders[name]();
