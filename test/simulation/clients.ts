@@ -1,5 +1,6 @@
 // The people who use the shop. A story starts in one storm, and may go on in a later one.
 import { httpApiEvent } from "lambda-idempotency-kit/testing";
+import { STORMS_AT_MS } from "./round.ts";
 import { DAY_MS, OPERATIONS, TENANTS } from "./rules.ts";
 
 const PRICE = 1500;
@@ -128,6 +129,8 @@ export async function paymentStory(round, name) {
 
   /** Gives the body of a success, if any client saw one. */
   async function rivals(what, requestFor) {
+    // Few payments get through one storm, so most captures and refunds would otherwise meet no fault.
+    if (!round.strikes(1)) await round.sleepUntil(STORMS_AT_MS.find((atMs) => atMs > round.elapsedMs) ?? 0);
     const answers = await times(random.between(1, 2), async (at) => {
       const rest = requestFor();
       const request = (payload) => ({ tenant, key: `${name}-${what}-${at}`, ...rest(payload) });

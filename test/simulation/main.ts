@@ -12,7 +12,7 @@ const { values: flags } = parseArgs({
     faults: { type: "string", default: "100000" },
     rounds: { type: "string", default: "1000000" },
     minutes: { type: "string", default: "1000000" },
-    size: { type: "string", default: "4" },
+    size: { type: "string", default: "6" },
     /** A file with a line for each round. Its rounds count, and are not played again, so runs can stop, go on and share it. */
     log: { type: "string" },
     timeline: { type: "boolean", default: false },

@@ -48,16 +48,16 @@ export async function play(round, size) {
     for (let visits = 0; visits < 2; visits++) during(() => attendToKeys(round));
     if (storm) during(() => redriveDeadLetters(round), STORM_MS / 2);
     if (storm) during(() => deleteSomeExpired(round, STORM_MS / 2), 0);
+    // The shop's resumer leaves a request to its client for two minutes.
+    after(-1, () => scheduled(round, "ResumePayments"));
     after(10, () => scheduled(round, "Resumer"));
+    after(10, () => scheduled(round, "ResumePayments"));
     // Stripe replays a 500 for a day, so some payments end only when the reconciler gives them up.
     const lastAskedMs = () => history.attempts.findLast(({ request, isDeployed }) => request && !isDeployed).began.atMs;
     after(20, () => round.elapsedMs - lastAskedMs() < 10 * MINUTE_MS && scheduled(round, "ReconcilePayments"));
   }
   const inStorm = () => random.pick(STORMS_AT_MS.slice(0, 2)) + random.between(0, STORM_MS);
   for (const name of ["ReconcilePayments", "Sweeper"]) round.later(inStorm(), () => scheduled(round, name));
-  // The shop's resumer leaves a request to its client for two minutes, and to the reconciler after a day.
-  for (const atMs of [0.6, 0.9, 1.6].map((share) => share * STORM_MS))
-    round.later(atMs, () => scheduled(round, "ResumePayments"));
   await round.settle();
   await round.sleepUntil(STORMS_AT_MS.at(-1) + HOUR_MS);
   await calmDown(round);
