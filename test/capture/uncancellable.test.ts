@@ -93,3 +93,18 @@ describe.each(Object.entries(USES))("%s", (name, use) => {
     expect(reasons()).toHaveLength(1);
   });
 });
+
+test("a plain put with a bad key fails at the call, and the module's connection survives it", async () => {
+  const socket = net.connect(echoPort, "127.0.0.1");
+  const ping = () => {
+    socket.write("PING\r\n");
+    return once(socket, "data");
+  };
+  await ping();
+  const { run } = captured(async () => {
+    const { name } = await put({ id: 7 }).catch((error) => error);
+    await ping();
+    return ok({ name });
+  });
+  expect(bodyOf(await run().finally(() => socket.destroy()))).toEqual({ name: "ValidationException" });
+}, 20_000);

@@ -38,8 +38,9 @@ export async function answerWrite(
 
   const sharesTable = (write: Write): boolean =>
     pendingIn(run, write.table).length > 0 || writes.some((other) => other !== write && other.table === write.table);
-  const undescribed = (): Write[] =>
-    writes.filter((write) => !run.tables.schema(write.table) && (needsItem(write) || sharesTable(write)));
+  // A bad key that only the commit finds abandons the run, and failing its next query would break a driver's connection.
+  const needsSchema = (write: Write): boolean => needsItem(write) || sharesTable(write) || uncancellable !== undefined;
+  const undescribed = (): Write[] => writes.filter((write) => !run.tables.schema(write.table) && needsSchema(write));
   let items: (WireItem | undefined)[] = [];
   try {
     if (writes.some(needsItem)) {
