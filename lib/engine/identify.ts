@@ -164,10 +164,10 @@ function invalidPayload(found: readonly StandardSchemaV1.Issue[], hint = ""): Re
 }
 
 /** For a step or a hold, which only help if the message comes back under the same key. */
-export function warnOfRedrive({ source, settings, warn }: KeyedRequest): void {
+export function warnOfRedrive({ source: { transportId }, scope, warn }: KeyedRequest): void {
   warn(
-    source.hasTransportKey &&
-      !settings.key &&
+    transportId &&
+      scope.key.includes(transportId) &&
       "A redrive gives an SQS message a new id, so it would run again. Take `key` from its body.",
   );
 }

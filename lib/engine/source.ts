@@ -19,8 +19,8 @@ export interface Source {
   keyHint: string;
   /** Default: 4,096, which holds the name of any S3 object as an event encodes it. */
   maxKeyLength?: number;
-  /** The default key is lost when the message is redriven. */
-  hasTransportKey?: boolean;
+  /** An id that the message loses when it is redriven. */
+  transportId?: string | undefined;
   /** Only Lambda's own two retries bring it again. */
   isAsync?: boolean;
   /** What the default scope leaves out. */

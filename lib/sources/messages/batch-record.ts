@@ -48,6 +48,7 @@ export function recordSource(
   return {
     ...source,
     isAsync,
+    transportId: (record as SQSRecord | undefined)?.messageId,
     marks: { ...source.marks, "resource stream": stream, route: from, "operation ?": consumer },
   };
 }

@@ -60,7 +60,7 @@ function queueSource(event: { Records: SQSRecord[] }): Source {
 
   /** Were it stored, a report that every message failed would be replayed to each redelivery. */
   const classify = (result: Untyped): Verdict => reportVerdict(result?.batchItemFailures?.length === Records.length);
-  return { ...messageSource(event, { id: undefined, payload }), classify };
+  return { ...messageSource(event, { id: undefined, payload }), classify, transportId: Records[0]?.messageId };
 }
 
 function reportVerdict(hasFailed: boolean): Verdict {
@@ -73,7 +73,6 @@ export function messageSource(event: unknown, { id, payload, tenant = "", trace,
     payload,
     key: () => id,
     keyHint: "For this kind of event, pass the `key` option. For a batch of records, use `idempotentBatch`.",
-    hasTransportKey: id !== undefined && id === (event as SQSRecord)?.messageId,
     marks,
     tenant,
     trace,
