@@ -15,6 +15,7 @@ export interface Link {
   call(event: Untyped, context: Untyped): unknown;
   /** The event is one record of a batch. */
   isBatch?: boolean;
+  isWebhook?: boolean;
 }
 
 export function linked<Wrapped extends object>(link: Link, wrapped: Wrapped): Wrapped {

@@ -74,7 +74,7 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
   const call = async (event: Event, context: IdempotentContext<Input>): Promise<unknown> =>
     (await handler(event, context)) ?? { statusCode: 204 };
 
-  return linked({ settings, call }, async (event: Event, context: Context, ...rest: unknown[]) => {
+  return linked({ settings, call, isWebhook: true }, async (event: Event, context: Context, ...rest: unknown[]) => {
     const { name, hasSiblings } = nameOf();
     const method = methodOf(event);
     if (!method) throw mistake("takes HTTP events.");

@@ -146,10 +146,25 @@ const TROUBLE = /store_error|conflict_after_step|step_unknown|held|not_replayabl
 /** These are answered rather than thrown, so without a log line nobody would learn their cause. */
 export function logTrouble(observation: Observation): void {
   if (TROUBLE.test(observation.type)) console.warn(JSON.stringify({ idempotency: observation }));
-  // `dashboard.watch` sets this template, or its alarms would see nothing. The names are those of `powertoolsObserver`.
-  const line = process.env.IDEMPOTENCY_METRIC;
-  if (!line) return;
-  const type = observation.transition === "failed->processing" ? "retry" : observation.type;
-  const name = `_${type}`.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
-  process.stdout.write(`${line.replace("<t>", `${Date.now()}`).replaceAll("<n>", name)}\n`);
+}
+
+/** `powertoolsObserver` sets this when it writes a metric, so that nothing is counted twice. */
+export const metric = { isWritten: false };
+
+/** Feeds the alarms of `dashboard.watch`, which sets the template, whatever `observe` does. */
+export function counting(observe: Observer): Observer {
+  return (observation) => {
+    metric.isWritten = false;
+    try {
+      return observe(observation);
+    } finally {
+      const line = process.env.IDEMPOTENCY_METRIC;
+      if (line && !metric.isWritten) {
+        // The names are those of `powertoolsObserver`.
+        const type = observation.transition === "failed->processing" ? "retry" : observation.type;
+        const name = `_${type}`.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
+        process.stdout.write(`${line.replace("<t>", `${Date.now()}`).replaceAll("<n>", name)}\n`);
+      }
+    }
+  };
 }

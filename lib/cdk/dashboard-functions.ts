@@ -35,7 +35,7 @@ export function laterOf(dashboard: Construct, fn: Construct): Construct {
   return inOrder.indexOf(other) > inOrder.indexOf(own) ? fn : dashboard;
 }
 
-/** A line in CloudWatch's embedded metric format, for the default `observe` to fill in with a time and a name. */
+/** A line in CloudWatch's embedded metric format, for a handler to fill in with a time and a name. */
 export function metricLine(namespace: string, service: string): string {
   const metrics = [
     { Namespace: namespace, Dimensions: [["service"]], Metrics: [{ Name: "Idempotency<n>", Unit: "Count" }] },

@@ -103,7 +103,7 @@ export class IdempotencyDashboard extends Construct {
 
   /**
    * Alarms on each function's errors and throttles, and has it report under the names that this dashboard reads:
-   * through `powertoolsObserver`, or by itself where a handler has no `observe`.
+   * through `powertoolsObserver`, or by itself where a handler's `observe` writes no metric.
    */
   watch(...functions: LambdaFunction[]): void {
     const line = metricLine(this.#namespace, this.#service);

@@ -1,5 +1,5 @@
-import { type KeyRecord, stateOf } from "../format/record.ts";
-import { resumption } from "../format/resume.ts";
+import { hasSteppedAside, type KeyRecord, stateOf } from "../format/record.ts";
+import { MAX_AGE_SECONDS, NOT_BEGUN, resumption } from "../format/resume.ts";
 import { isoTime, quoted } from "./text.ts";
 import { stepKeyOf } from "./ties.ts";
 
@@ -9,7 +9,16 @@ import { stepKeyOf } from "./ties.ts";
 export type Problem = "held" | "open_step" | "uncommitted_step" | "dead_lease";
 
 /** All that `problemOf` and `adviceFor` read, beside a record's state. */
-export const ADVICE_ATTRIBUTES = ["generation", "attempt", "history", "steps", "request", "resumeStopped"];
+export const ADVICE_ATTRIBUTES = [
+  "generation",
+  "attempt",
+  "history",
+  "steps",
+  "request",
+  "resumeStopped",
+  "steppedAside",
+  "createdAtMs",
+];
 
 const RESEND =
   "Resume it: have its sender send the same request under the same key. The handler goes on from its steps, and repeats no call.";
@@ -21,6 +30,9 @@ const MAY_CALL =
   "A retry makes a call that was not made. So first see that the work was not done under another key: inspect --tenant.";
 const BY_HAND = `If it cannot be resumed, repair it ${IN_ORDER}`;
 const RENAMED = "If a release has renamed a step, no retry can go on until: resolve --step OLD --rename NEW.";
+const STALE =
+  "Its provider may have forgotten a key this old, and a lookup would then miss a call that was made. Settle its open steps first.";
+const UNDELIVERED = "The resumer found that its call was never made, and its sender has not delivered it again.";
 const NEW_ID = "If it is an SQS message keyed by its id, do not redrive it: a new id would do the work again.";
 
 /** A released key with no step is not stuck: it did nothing, and expires. */
@@ -52,9 +64,10 @@ export function adviceFor(record: KeyRecord): string[] {
     : advice;
 }
 
-/** Under capture, a handler's writes commit early when it steps aside. */
-export function hasSteppedAside({ history }: KeyRecord): boolean {
-  return history.some(({ event }) => event === "stepped_aside");
+/** A lookup that wrongly says "not-done" has the call made again, or a charged request abandoned. */
+export function staleLookupWarning({ createdAtMs, steps = [] }: KeyRecord): string[] {
+  const isOld = Date.now() - createdAtMs > MAX_AGE_SECONDS * 1000;
+  return isOld && steps.some(({ status, notDone }) => status === "open" && !notDone) ? [STALE] : [];
 }
 
 function unfinished(record: KeyRecord): string[] {
@@ -81,7 +94,13 @@ function whenFree(record: KeyRecord): string[] {
   const lookUp = open.length ? ["If that cannot find the call:", ...open] : [];
   // A retry that waits for a step which it no longer reaches ends like this.
   const mayBeRenamed = record.attempt > 1 && record.history.at(-1)?.note === "outcome_unknown";
-  return [...howToResume(record), ...lookUp, ...(mayBeRenamed ? [RENAMED] : []), BY_HAND];
+  return [
+    ...staleLookupWarning(record),
+    ...howToResume(record),
+    ...lookUp,
+    ...(mayBeRenamed ? [RENAMED] : []),
+    BY_HAND,
+  ];
 }
 
 function howToResume(record: KeyRecord): string[] {
@@ -91,6 +110,7 @@ function howToResume(record: KeyRecord): string[] {
         "Let the resumer finish it. If it stays here, check that a resumer runs, and has this operation's handler.",
       ];
     case "stopped":
+      if (record.resumeStopped === NOT_BEGUN) return [UNDELIVERED, MAY_CALL, RESEND];
       return [
         `The resumer gave up (${quoted(`${record.resumeStopped}`)}). Mend the cause in its log, then: resolve --resume.`,
       ];

@@ -1,10 +1,10 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
-import { fitsRecord, type KeyRecord, MAX_STEPS_BYTES, type StepRecord } from "../format/record.ts";
+import { fitsRecord, hasSteppedAside, type KeyRecord, MAX_STEPS_BYTES, type StepRecord } from "../format/record.ts";
 import { resumption } from "../format/resume.ts";
 import { type Changes, completed } from "../format/transitions.ts";
 import type { Layout } from "../store/layout.ts";
 import { packResponse } from "../store/responses.ts";
-import { hasSteppedAside, isUnderRepair } from "./advice.ts";
+import { isUnderRepair, staleLookupWarning } from "./advice.ts";
 import { misuse, refuse } from "./exit.ts";
 import { isoTime, quoted } from "./text.ts";
 
@@ -47,7 +47,10 @@ export function resuming(record: KeyRecord): Plan {
   if (standing === "held") refuse("This key is held. Once its handler can safely run again, give --release.");
   return {
     note: "resumed",
-    effect: "Give the request back to the resumer, with all its tries. It goes on from its steps, and repeats no call.",
+    effect: [
+      `Give the request back to the resumer, with all its tries. It goes on from its steps, and repeats none that is done.${asideWarning(record)}`,
+      ...staleLookupWarning(record),
+    ].join(" Warning: "),
     changes: {},
   };
 }
@@ -116,7 +119,7 @@ export function unmaking(record: KeyRecord, name: string): Plan {
   // The step stays, or its `prepare` would commit a second time.
   const { effect, changes } = settling(record, step, { notDone: true });
   const isUnbegun = record.request && !record.steps?.some(({ status }) => status === "done");
-  const abandons = isUnbegun ? " A resumer that comes first makes no call, and closes the key as abandoned." : "";
+  const abandons = isUnbegun ? " A resumer that comes first makes no call, and may close the key as abandoned." : "";
   return {
     note: `${name} not done`,
     effect: `Record that the call of step ${quoted(name)} was never made, ${effect} The next retry makes it, unless its lookup finds it.${abandons}`,

@@ -110,7 +110,7 @@ export function timeline(view: RecordView): string[] {
     Resumer:
       resumer &&
       `${resumer.state} (tries: ${resumer.tries})${resumer.nextTryAt ? `, next at ${resumer.nextTryAt}` : ""}`,
-    Abandoned: view.isAbandoned && "none of its calls was made, and a late client gets 410",
+    Abandoned: view.isAbandoned && "its work was never done, and needs a new key",
     Fingerprint: view.fingerprint,
     Made: view.made && quoted(view.made),
     Response: response && (response.isReplayable ? (response.statusCode ?? "stored") : "not stored, so not replayable"),

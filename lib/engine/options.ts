@@ -3,7 +3,7 @@ import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Untyped } from "../base/checks.ts";
 import { checkChoice, checkNumber, invalidOptions, mustBe, unknownOptions } from "../base/checks.ts";
-import { logTrouble, type Observer } from "../base/observe.ts";
+import { counting, logTrouble, type Observer } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
 import { type CacheOptions, ReplayCache } from "../store/cache.ts";
 import type { SharedTable } from "../store/layout.ts";
@@ -168,7 +168,7 @@ export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>, own:
     ...options,
     ttlSeconds,
     waitMs,
-    observe,
+    observe: counting(observe),
     cache: limits && new ReplayCache(limits),
     ignored,
     warned: new Set(),

@@ -100,6 +100,8 @@ export interface KeyRecord extends Scope {
   resumeStopped?: string;
   /** When an operator last gave the request back to the resumers. Its age then counts from here. */
   resumeFromMs?: number;
+  /** Capture stepped aside in some attempt. `history` says so too, but forgets. */
+  steppedAside?: true;
   /** A resumer completed the key, having found that none of its calls was made. */
   abandoned?: true;
 }
@@ -119,6 +121,11 @@ export function derivedId(record: KeyRecord, kind: "id" | "step" | "event", name
 /** A record is in the index of open keys while a resumer could finish it, or a crash would leave it held. */
 export function openShardOf({ request, afterCrash, status, generation }: KeyRecord): string | undefined {
   return request || (afterCrash && status === "processing") ? generation[0] : undefined;
+}
+
+/** Under capture, a handler's writes commit early when it steps aside. Running it again repeats them. */
+export function hasSteppedAside({ steppedAside, history }: KeyRecord): boolean {
+  return steppedAside ?? history.some(({ event }) => event === "stepped_aside");
 }
 
 export type State = "completed" | "expired" | "running" | "held" | "dead_lease" | "released";

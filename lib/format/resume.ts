@@ -24,6 +24,11 @@ export const RESUMER_METRICS = {
   stuck: "StuckKeys",
 } as const;
 
+/** Why a resumer stopped: the message's call was never made, and only its sender can have it made. */
+export const NOT_BEGUN = "not_begun";
+/** Stripe forgets a key after 24 hours. */
+export const MAX_AGE_SECONDS = 82_800;
+
 /** What a resumer will do for a record. One that is `waiting` needs nobody else; `held` and `stopped` need an operator. */
 export function resumption(record: KeyRecord): "none" | "held" | "stopped" | "waiting" {
   const state = stateOf(record);

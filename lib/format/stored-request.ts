@@ -7,6 +7,8 @@ export const MAX_REQUEST_BYTES = 250_000;
 export const VERBATIM: RegExp = /^(body|Message|detail|dynamodb|data|value|arguments|pathParameters)$/;
 /** Stands in for what looked like a credential. */
 export const WITHHELD = "\0withheld";
+/** Stands in for the rest of an HTTP event, which is no part of its payload. */
+export const LEFT_OUT = "\0";
 
 /** All that is kept of an HTTP event, of its `requestContext` and of `requestContext.http`. */
 const HTTP_MEMBER =
@@ -14,7 +16,7 @@ const HTTP_MEMBER =
 
 /** Finds `name=value`, in a URL or as a member. `?` comes before a member of an HTTP event, and `.` before any other. */
 const CREDENTIAL =
-  /(token|secret|password|signature|credentials?|authoriz(er|ation)|api.?key|cookies?|receiptHandle|unsubscribeUrl|\b(sig|jwt|auth|identity)|[?&](key|code)|\.\w*headers)=[^&]*/gi;
+  /(token|secret|password|signature|credentials?|authoriz(er|ation)|(api|access|secret|private).?key|cookies?|receiptHandle|unsubscribeUrl|\b(sig|jwt|auth|identity)|[?&](key|code)|\.\w*headers)=[^&]*/gi;
 
 /** `names` are headers and members to keep all the same. */
 export function storableJson(event: Untyped, isHttp: unknown, names: string[]): string {
@@ -22,10 +24,10 @@ export function storableJson(event: Untyped, isHttp: unknown, names: string[]): 
   const { requestContext, headers, multiValueHeaders } = event ?? {};
   return JSON.stringify(event ?? null, function (this: unknown, name, value) {
     const isNamed = named.includes(name.toLowerCase());
-    if (isHttp && !isNamed) {
-      if (this === headers || this === multiValueHeaders) return undefined;
-      if ([event, requestContext, requestContext?.http].includes(this) && !HTTP_MEMBER.test(name)) return undefined;
-    }
+    const isExtra =
+      [headers, multiValueHeaders].includes(this) ||
+      ([event, requestContext, requestContext?.http].includes(this) && !HTTP_MEMBER.test(name));
+    if (isHttp && isExtra && !isNamed) return value ? LEFT_OUT : undefined;
     if (VERBATIM.test(name)) return JSON.stringify(value);
     if (isNamed || !name || !value) return value;
     if (`${isHttp ? "?" : "."}${name}=`.match(CREDENTIAL)) return WITHHELD;

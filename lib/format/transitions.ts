@@ -68,7 +68,11 @@ export function held(record: KeyRecord, reason: string): Changes {
 
 /** From here on the handler's effects are its own, and only a hold keeps a crash from repeating them. */
 export function steppedAside(record: KeyRecord, holds: boolean): Changes {
-  return { history: remember(record, "stepped_aside"), ...(holds && { afterCrash: "hold", expiresAt: undefined }) };
+  return {
+    steppedAside: true,
+    history: remember(record, "stepped_aside"),
+    ...(holds && { afterCrash: "hold", expiresAt: undefined }),
+  };
 }
 
 /** Forgetting a step would let its call be made again, so the record stops expiring. */

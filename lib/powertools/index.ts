@@ -1,6 +1,6 @@
 import type { Logger } from "@aws-lambda-powertools/logger";
 import type { Metrics } from "@aws-lambda-powertools/metrics";
-import type { Observation, OutboxObservation, ResumerObservation } from "../base/observe.ts";
+import { metric, type Observation, type OutboxObservation, type ResumerObservation } from "../base/observe.ts";
 
 /**
  * Where `powertoolsObserver` writes.
@@ -86,6 +86,7 @@ export function powertoolsObserver({ logger, metrics }: PowertoolsObserverOption
     // An error's message may quote a body.
     logger?.[level](`${subject} ${seen.type}`, { [subject]: { ...seen, error: undefined } });
     metrics?.singleMetric().addMetric(counter, "Count", 1);
+    if (metrics) metric.isWritten = true;
     for (const measure of measuresOf(seen)) metrics?.singleMetric().addMetric(...measure);
   };
 }

@@ -4,6 +4,7 @@ import type { LambdaContext } from "../base/invocation.ts";
 import type { ResumerObservation } from "../base/observe.ts";
 import { within } from "../base/time.ts";
 import type { KeyRecord } from "../format/record.ts";
+import { NOT_BEGUN } from "../format/resume.ts";
 import type { KeyTable } from "../store/key-table.ts";
 import { type Ages, isUnattended, MOST_TRIES, nextMove, tried } from "./schedule.ts";
 import { type Tried, tryRequest } from "./try.ts";
@@ -43,7 +44,7 @@ export async function attend(pk: string, link: Link, table: KeyTable, run: Run):
 
   try {
     record = await read();
-    const move = record ? nextMove(record, run) : "wait";
+    const move = record ? nextMove(record, run, link.settings.afterCrash) : "wait";
     if (!record || move === "wait") return;
     if (move !== "try") return await stop(record, move);
     record = await change(record, tried(record));
@@ -56,7 +57,8 @@ export async function attend(pk: string, link: Link, table: KeyTable, run: Run):
     if (kind === "failed" && (record.resumeTries ?? 0) < MOST_TRIES) return;
     const latest = await read();
     // One that is still running is stopped by a later run.
-    if (latest && isUnattended(latest)) await stop(latest, kind === "hopeless" ? reason : "too_many_tries", error);
+    if (!latest || !isUnattended(latest)) return;
+    await stop(latest, kind === "hopeless" || reason === NOT_BEGUN ? reason : "too_many_tries", error);
   } catch (error) {
     report("resume_failed", { reason: errorName(error), error });
   }

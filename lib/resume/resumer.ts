@@ -3,6 +3,7 @@ import { checkNumber, invalidOptions, mustBe, unknownOptions } from "../base/che
 import { invocationOf, type LambdaContext } from "../base/invocation.ts";
 import { notify, type ResumerObservation } from "../base/observe.ts";
 import { usableMs } from "../base/time.ts";
+import { MAX_AGE_SECONDS } from "../format/resume.ts";
 import { dynamoDb } from "../store/client.ts";
 import { KeyTable } from "../store/key-table.ts";
 import { type OpenKey, openKeys } from "../store/open-index.ts";
@@ -83,7 +84,7 @@ export function resumer(
   options: ResumerOptions = {},
 ): (event?: unknown, context?: LambdaContext) => Promise<ResumerRun> {
   const links = linksOf(handlers);
-  const { minAgeSeconds = 120, maxAgeSeconds = 82_800, concurrency = 1, observe = logFailures } = options;
+  const { minAgeSeconds = 120, maxAgeSeconds = MAX_AGE_SECONDS, concurrency = 1, observe = logFailures } = options;
   const unknown = unknownOptions(options, ["minAgeSeconds", "maxAgeSeconds", "concurrency", "observe"]);
   if (unknown) throw invalidOptions(unknown);
   checkNumber("minAgeSeconds", minAgeSeconds, 0);

@@ -1,5 +1,5 @@
 // When a request is tried, and when the resumer only alarms. No I/O.
-import { type KeyRecord, stateOf } from "../format/record.ts";
+import { hasSteppedAside, type KeyRecord, stateOf } from "../format/record.ts";
 import type { Changes } from "../format/transitions.ts";
 import type { OpenKey } from "../store/open-index.ts";
 
@@ -30,12 +30,19 @@ export function dueKeys<Key extends OpenKey>(keys: Key[], { minAgeSeconds }: Age
 }
 
 /** The index lags and holds only part of a record, so the record itself decides. */
-export function nextMove(record: KeyRecord, ages: Ages): "wait" | "try" | "too_many_tries" | "too_old" {
+export function nextMove(
+  record: KeyRecord,
+  ages: Ages,
+  afterCrash: "rerun" | "hold" | undefined,
+): "wait" | "try" | "stepped_aside" | "too_many_tries" | "too_old" {
   const { resumeTries = 0, resumeAtMs = 0, resumeFromMs = record.createdAtMs, history, steps = [] } = record;
   const nowMs = Date.now();
   if (!record.request || record.resumeStopped || !isUnattended(record) || resumeAtMs > nowMs) return "wait";
   // A client that is still retrying can do more than a resumer, which begins nothing.
   if (nowMs - (history.at(-1)?.atMs ?? 0) < ages.minAgeSeconds * 1000) return "wait";
+  // Each run would repeat its writes. Only the handler's options can allow that, or an operator, for one try.
+  const isHandedBack = record.resumeFromMs !== undefined && !resumeTries;
+  if (hasSteppedAside(record) && afterCrash !== "rerun" && !isHandedBack) return "stepped_aside";
   if (resumeTries >= MOST_TRIES) return "too_many_tries";
   if (nowMs - resumeFromMs > ages.maxAgeSeconds * 1000) return "too_old";
   // Until a call has settled, "not-done" decides nothing. The last try is kept for when it does.

@@ -1,9 +1,12 @@
 import { inflateRawSync } from "node:zlib";
 import { invalidOptions, type Untyped } from "../base/checks.ts";
-import { VERBATIM, WITHHELD } from "../format/stored-request.ts";
+import { LEFT_OUT, VERBATIM, WITHHELD } from "../format/stored-request.ts";
 
 /** What services put round a message. Copying or logging the event does not count as needing these. */
 const ENVELOPE = /^(receiptHandle|signature|unsubscribeUrl|(multiValue)?headers|identity|authoriz(er|ation))$/i;
+/** Logging, tracing and CORS layers read these of every request, and no result rests on them. */
+const INCIDENTAL =
+  /^((extended|x-)?request-?id|x-correlation-id|user-?agent|origin|accept-encoding|content-length|trace(parent|state)|x-amzn-trace-id)$/i;
 
 /** A record's `request`, read back. */
 export class StoredRequest {
@@ -11,10 +14,15 @@ export class StoredRequest {
   /** The name of something withheld that has been read. */
   missed: string | undefined;
   readonly #withheld: { holder: object; name: string }[] = [];
+  readonly #leftOut: { holder: object; name: string }[] = [];
 
   constructor(packed: Uint8Array) {
-    const withheld = this.#withheld;
+    const [withheld, leftOut] = [this.#withheld, this.#leftOut];
     this.event = JSON.parse(`${inflateRawSync(packed)}`, function (this: object, name, value: Untyped) {
+      if (value === LEFT_OUT) {
+        if (!INCIDENTAL.test(name)) leftOut.push({ holder: this, name });
+        return undefined;
+      }
       if (VERBATIM.test(name)) return JSON.parse(value);
       if (typeof value === "string" && value.includes(WITHHELD)) withheld.push({ holder: this, name });
       return value === WITHHELD ? undefined : value;
@@ -25,9 +33,9 @@ export class StoredRequest {
     return !this.#withheld.length;
   }
 
-  /** From now on, reading what was withheld throws: going on without it could give a wrong result. */
+  /** From now on, reading what the request had and its record lacks throws: going on without it could give a wrong result. */
   guard(isHttp: boolean | undefined): void {
-    for (const { holder, name } of this.#withheld) {
+    for (const { holder, name } of [...this.#withheld, ...this.#leftOut]) {
       Object.defineProperty(holder, name, {
         configurable: true,
         enumerable: !isHttp && !ENVELOPE.test(name),
@@ -44,7 +52,7 @@ export class StoredRequest {
   assertNothingMissed(): void {
     if (this.missed === undefined) return;
     throw invalidOptions(
-      `${JSON.stringify(this.missed)} looks like a credential, and was not stored. If it is none, name it in \`resumable: { keep }\`.`,
+      `${JSON.stringify(this.missed)} was not stored. Take the caller from \`once.tenant\`. If it is no credential, name it in \`resumable: { headers }\` or \`{ keep }\`.`,
     );
   }
 }

@@ -8,6 +8,7 @@ import type { Outcome } from "../engine/outcome.ts";
 import { runOnce } from "../engine/run.ts";
 import { classify } from "../engine/source.ts";
 import type { KeyRecord } from "../format/record.ts";
+import { NOT_BEGUN } from "../format/resume.ts";
 import { abandon } from "./abandon.ts";
 import { arrivalOf, doubtfulStatus } from "./arrival.ts";
 import { resumableOf } from "./handlers.ts";
@@ -48,7 +49,11 @@ export async function tryRequest(link: Link, record: KeyRecord, context: LambdaC
     return result;
   });
   const unmade = outcome.kind === "thrown" && !stored.missed && lookups.unmade;
-  if (unmade) outcome = await abandon(arrival, unmade, resumableOf(link).onAbandoned);
+  const { onAbandoned } = resumableOf(link);
+  // A client can be told to use a new key. A message has no other, so closing its key would lose its work.
+  const hasClient = arrival.source.isHttp && !link.isWebhook;
+  if (unmade && !hasClient && !onAbandoned) return { kind: "failed", reason: NOT_BEGUN };
+  if (unmade) outcome = await abandon(arrival, unmade, onAbandoned);
 
   if (outcome.kind === "replay" || outcome.kind === "rerun") return { kind: "overtaken" };
   const verdict = outcome.kind === "result" ? classify(arrival.source, outcome.result) : undefined;

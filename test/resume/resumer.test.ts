@@ -247,7 +247,9 @@ describe("the resumer stores nothing, and alarms", () => {
     ["a 404 after it", "after", () => ({ statusCode: 404 }), "status 404"],
     ["a thrown 401", "before", () => thrown(401), "status 401"],
   ])("on %s, and the client can still finish", async ([, when, answer, reason]) => {
-    const wallet = await setUpWallet({ [when]: (event) => (event.headers.authorization ? undefined : answer()) });
+    const wallet = await setUpWallet({
+      [when]: (event) => ({ ...event.headers }).authorization ? undefined : answer(),
+    });
     const event = await wallet.cutOff("after", wallet.request("k", { headers: { Authorization: "Bearer t" } }));
     passTime(3 * MINUTE);
     expect(await wallet.resume()).toMatchObject({ finished: 0, stuck: 1 });

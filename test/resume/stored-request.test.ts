@@ -190,9 +190,13 @@ describe("what only looks like a credential", () => {
 });
 
 describe("off HTTP", () => {
-  test("an abandoned event is thrown, and an abandoned message is reported as failed", async () => {
+  test("under `onAbandoned`, an abandoned event is thrown, and an abandoned message is reported as failed", async () => {
     const errors = [];
-    const wallet = await setUpWallet({ ...byId, onError: (error) => errors.push(error.code) });
+    const wallet = await setUpWallet({
+      ...byId,
+      resumable: { onAbandoned() {} },
+      onError: (error) => errors.push(error.code),
+    });
     const batch = idempotentBatch(wallet.topUp, { ...wallet.options, operation: "batch" });
     await wallet.cutOff("before", { amount: 5 });
     await wallet.cutOff("before", sqs("{}"), batch);
@@ -207,7 +211,7 @@ describe("off HTTP", () => {
 
 test("an abandoned webhook is refused without the 410 that makes a sender drop the endpoint", async () => {
   const wallet = await setUpWallet();
-  const handler = idempotentWebhook(wallet.topUp, { ...wallet.options, verify });
+  const handler = idempotentWebhook(wallet.topUp, { ...wallet.options, verify, resumable: { onAbandoned() {} } });
   const event = await wallet.cutOff("before", httpApiEvent(http), handler);
   passTime(3 * MINUTE);
   await wallet.resume([handler]);

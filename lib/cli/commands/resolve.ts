@@ -27,6 +27,8 @@ export async function resolve(command: Command): Promise<Report> {
   const state = stateOf(record);
   if (state === "running")
     refuse(`An attempt holds this key until ${isoTime(record.leaseEndsAtMs)}, and may yet commit.`);
+  if (record.abandoned && state === "completed")
+    refuse("This request was abandoned: its work was never done, and needs a new key.");
   if (isOver(record)) refuse(`This key has ${state}: there is nothing to resolve.`);
 
   const { note, effect, changes, parts } = planFor(record);

@@ -1,4 +1,5 @@
 import type { Update } from "@aws-sdk/client-dynamodb";
+import { NOT_BEGUN } from "../../format/resume.ts";
 import type { Call, Reply } from "./outside-calls.ts";
 
 /** The keys of one run that have begun a step and not completed, as DynamoDB's traffic shows them. */
@@ -26,5 +27,7 @@ export class OpenKeys {
     if (values[":status"]?.S === "completed") {
       if (this.#keys.delete(key) && values[":abandoned"]) this.wasAbandoned = true;
     } else if (values[":steps"] && by === "client") this.#keys.add(key);
+    // The resumer has alarmed, and leaves the message to its redelivery.
+    else if (values[":resumeStopped"]?.S === NOT_BEGUN) this.#keys.delete(key);
   }
 }
