@@ -17,8 +17,8 @@ test("no link in it is dead", () => {
   expect(deadLinks(installed, files)).toEqual([]);
 });
 
-test.each(["default", "require"])("an editor shows an example for every export of the `%s` build", (condition) => {
-  const built = Object.values(exports).flatMap((entry) => entry[condition] ?? []);
+test("an editor shows an example for every export, as ESM and as CommonJS", () => {
+  const built = Object.values(exports).flatMap((entry) => (entry.default ? [entry.default, entry.require] : []));
   const exported = documentedExports(built.map((file) => join(installed, file.replace(/js$/, "d.ts"))));
   expect(new Set(exported.map(({ file }) => file)).size).toBe(built.length);
   expect(exported.filter(lacksDocs).map(({ name }) => name)).toEqual([]);

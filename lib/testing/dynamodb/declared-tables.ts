@@ -10,6 +10,7 @@ interface Keys {
 export interface TableDeclaration extends Keys {
   /** Default: the variable's name. */
   name?: string;
+  /** Global secondary indexes. Default: none. */
   indexes?: (Keys & { name: string })[];
 }
 
