@@ -1,8 +1,7 @@
 import { mkdtempSync, readFileSync, writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
 import { join } from "node:path";
-import { expect, inject, onTestFinished, test, vi } from "vitest";
-import { httpApiEvent, lambdaContext, startDynamoDbLocal } from "../../lib/testing/index.ts";
+import { expect, inject, onTestFinished, test } from "vitest";
+import { httpApiEvent, startDynamoDbLocal } from "../../lib/testing/index.ts";
 import { offlineEnv } from "../support/cloud/synthesize.ts";
 import { isReplay, scan } from "../support/kit.ts";
 import { codeBlocks, fileNameOf } from "../support/manual.ts";
@@ -38,18 +37,19 @@ test("the stack synthesizes offline, and its bundle replays an order on its tabl
   expect(propertiesOf("AWS::Lambda::Url").AuthType).toBe("AWS_IAM");
 
   const local = await startDynamoDbLocal({ stack });
-  for (const [name, value] of Object.entries(local.env)) vi.stubEnv(name, value);
   // Away from the project's package.json, as on Lambda.
   writeFileSync(join(stack, "package.json"), "{}");
   const asset = `asset.${propertiesOf("AWS::Lambda::Function").Code.S3Key.replace(".zip", "")}`;
-  const { handler } = createRequire(import.meta.url)(join(stack, asset, "index.js"));
 
   // What a function URL makes of the page's `curl`.
   const event = { ...httpApiEvent({ key: "order-1", body: { sku: "TEA-1" } }), routeKey: "$default" };
   event.requestContext.routeKey = "$default";
   event.requestContext.authorizer = { iam: { userArn: "arn:aws:iam::123456789012:user/ann" } };
-  const first = await handler(event, lambdaContext());
-  const second = await handler(event, lambdaContext());
+  const invocation = `require("./${asset}").handler(${JSON.stringify(event)}, { getRemainingTimeInMillis: () => 60_000 })`;
+  writeFileSync(join(stack, "invoke.js"), `${invocation}.then((response) => console.log(JSON.stringify(response)));`);
+  const coldStart = async () => JSON.parse(await run("node invoke.js", stack, { ...outsideEnv(), ...local.env }));
+  const first = await coldStart();
+  const second = await coldStart();
   expect(first.statusCode).toBe(201);
   expect({ body: second.body, isReplay: isReplay(second) }).toEqual({ body: first.body, isReplay: true });
   expect(await scan(local, local.env.ORDERS_TABLE)).toEqual([JSON.parse(first.body)]);

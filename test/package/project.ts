@@ -1,5 +1,6 @@
 import { exec } from "node:child_process";
-import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
@@ -32,7 +33,7 @@ export function commandsWith(words) {
 /** Packs once for all the checks, since packing rebuilds dist/. Then installs as Getting started says. */
 export default async function setup({ provide }) {
   const folder = mkdtempSync(join(tmpdir(), "kit-package-"));
-  const remove = () => rmSync(folder, { recursive: true, force: true });
+  const remove = () => rm(folder, { recursive: true, force: true });
   try {
     await run(`npm pack --pack-destination "${folder}"`);
     provide("tarball", join(folder, readdirSync(folder)[0]));
@@ -40,7 +41,7 @@ export default async function setup({ provide }) {
     const output = await run(`${commandsWith("npm install")}pwd`, folder, quick);
     provide("project", output.trim().split("\n").at(-1));
   } catch (error) {
-    remove();
+    await remove();
     throw error;
   }
   return remove;
