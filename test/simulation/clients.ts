@@ -90,13 +90,13 @@ function anyOptions(round) {
   ]);
 }
 
-export function orderStory(round, key) {
+function orderStory(round, key) {
   const containers = anyOptions(round);
   return repeatedKey(round, (tenant, payload) => ({ ...orderRequest(round, tenant, key, payload), containers }));
 }
 
 /** The tenants compete for two seats. */
-export function bookingStory(round, key) {
+function bookingStory(round, key) {
   const containers = anyOptions(round);
   const headers = sometimesFailing(round);
   return repeatedKey(round, (tenant, payload) => {
@@ -105,7 +105,7 @@ export function bookingStory(round, key) {
   });
 }
 
-export function transferStory(round, key) {
+function transferStory(round, key) {
   const containers = [round.containers.plain, round.containers.cached];
   const noiseBytes = round.random.chance(0.04) ? 420_000 : round.random.pick([8, 8, 4000]);
   return repeatedKey(round, (tenant, payload) => {
@@ -121,7 +121,7 @@ export function transferStory(round, key) {
 }
 
 /** An order that one or two keys try to pay, capture and refund. */
-export async function paymentStory(round, name) {
+async function paymentStory(round, name) {
   const { random } = round;
   const tenant = random.pick(TENANTS);
   const { order_id } = bodyOf(await send(round, orderRequest(round, tenant, `${name}-order`, 1)));
@@ -174,20 +174,20 @@ function everyTenant(round, functionName, key, more = () => ({})) {
   );
 }
 
-export const topUpStory = (round, key) => everyTenant(round, "TopUp", key);
-export const mailStory = (round, key) => everyTenant(round, "Mail", key);
+const topUpStory = (round, key) => everyTenant(round, "TopUp", key);
+const mailStory = (round, key) => everyTenant(round, "Mail", key);
 
 /** Six keys race for a wallet that has room for five. */
-export function spendStory(round, wallet) {
+function spendStory(round, wallet) {
   return Promise.all([wallet, `${wallet}-again`].map((key) => everyTenant(round, "Spend", key, () => ({ wallet }))));
 }
 
-export function ticketStory(round, key) {
+function ticketStory(round, key) {
   return everyTenant(round, "Ticket", key, () => (round.random.chance(0.5) ? { lock: key } : {}));
 }
 
 /** A producer of two groups of ordered events, for the FIFO queue and the stream alike. */
-export async function entryStory(round, name) {
+async function entryStory(round, name) {
   const consumers = round.mappings.filter(({ functionName }) => functionName.endsWith("Consumer"));
   for (let position = 0; position < 3; position++) {
     for (const group of [`${name}-a`, `${name}-b`]) {
@@ -206,3 +206,18 @@ export async function entryStory(round, name) {
     await round.world.sleep(round.random.pick([0, 0, 3000]));
   }
 }
+
+/** These reuse their keys about when they expire, so they begin in the first storm. */
+export const ACROSS_STORMS = {
+  order: orderStory,
+  booking: bookingStory,
+  transfer: transferStory,
+  payment: paymentStory,
+};
+export const IN_EACH_STORM = {
+  topUp: topUpStory,
+  mail: mailStory,
+  spend: spendStory,
+  ticket: ticketStory,
+  entry: entryStory,
+};

@@ -6,15 +6,16 @@ import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
 import { containersOf, ROOT } from "./containers.ts";
 import { describeFailure, simulate } from "./simulate.ts";
 
-const SIZE = 1;
+const SIZE = 2;
 const MOST_SEEDS = 40;
 
 /**
  * `breaks` is the promise that must fail. An edit is `[file under lib, text, replacement]`.
- * `seed` caught it last, and is tried first. Any change to the code changes a seed's run, so others follow.
+ * A round plays only `story`. `seed` caught it last, and is tried first. Any change to the code changes a seed's run, so others follow.
  */
 const GUARDS = {
   "the reserve condition": {
+    story: "order",
     seed: 1,
     breaks: "one key, one effect",
     edits: [
@@ -22,11 +23,13 @@ const GUARDS = {
     ],
   },
   "the owner fence": {
-    seed: 1,
+    story: "order",
+    seed: 3,
     breaks: "an attempt that lost its key commits nothing",
     edits: [["store/key-table.ts", "#fence = :seen", "#fence = :seen OR attribute_exists(#fence)"]],
   },
   "the expiry check": {
+    story: "order",
     seed: 1,
     breaks: "every retry gets the committed answer",
     edits: [
@@ -35,26 +38,31 @@ const GUARDS = {
     ],
   },
   "the fingerprint check": {
+    story: "order",
     seed: 1,
     breaks: "every retry gets the committed answer",
     edits: [["engine/duplicate.ts", "record.fingerprint === request.fingerprint ||", "true ||"]],
   },
   "the tenant in the key": {
+    story: "order",
     seed: 1,
     breaks: "tenants never meet",
     edits: [["format/record.ts", "[tenant, operation,", "[operation,"]],
   },
   "recover before a rerun": {
+    story: "transfer",
     seed: 1,
     breaks: "an unknown call is looked up first",
     edits: [["engine/steps/step.ts", "options.recover(stepKey, signal)", '"not-done"']],
   },
   "the settling time": {
-    seed: 1,
+    story: "transfer",
+    seed: 3,
     breaks: "money moves once",
     edits: [["engine/steps/step.ts", "unsettledMs > 0", "false"]],
   },
   "the atomic commit": {
+    story: "order",
     seed: 1,
     breaks: "every retry gets the committed answer",
     edits: [
@@ -66,47 +74,56 @@ const GUARDS = {
     ],
   },
   "reading the failures inside a 200": {
-    seed: 1,
+    story: "order",
+    seed: 2,
     breaks: "an event exists if and only if it committed, and is delivered",
     edits: [["outbox/sinks/eventbridge.ts", "EventId && !ErrorCode", "true"]],
   },
   "the renamed-step guard": {
+    story: "topUp",
     seed: 1,
     breaks: "a top-up is charged once, and credited without its client",
     edits: [["engine/steps/runner.ts", "if (missed) {", "if (false) {"]],
   },
   'the resumer\'s "begins nothing"': {
+    story: "topUp",
     seed: 1,
     breaks: "a resumer begins nothing",
     edits: [["resume/lookups.ts", "if (this.#hasResult ||", "if (true ||"]],
   },
   "capture's guard": {
+    story: "spend",
     seed: 1,
     breaks: "a captured handler gets DynamoDB's own answers",
     edits: [["capture/expressions/guard.ts", "if (!guard.length) return write;", "return write;"]],
   },
   // It orders a handler's effects. What keeps every call inside the process is the world's, and stays.
   "capture's gate": {
+    story: "ticket",
     seed: 1,
     breaks: "the outside world sees effects in the order written",
     edits: [["capture/run.ts", 'if (this.#state === "direct") return undefined;', "return undefined;"]],
   },
   "capture's mark": {
+    story: "ticket",
     seed: 1,
     breaks: "no crash repeats a handler's own effects",
     edits: [["capture/run.ts", "steppedAside(record, holds)", "({})"]],
   },
   "the hold": {
+    story: "mail",
     seed: 1,
     breaks: "a held key waits for an operator",
     edits: [["format/record.ts", '? "held" : "dead_lease"', '? "dead_lease" : "dead_lease"']],
   },
   "stopping a group at its first failure": {
+    story: "entry",
     seed: 1,
     breaks: "a batch's records take effect once, in order",
     edits: [["adapters/batch/records.ts", "return !unfinished.has(item);", "return true;"]],
   },
   "reporting a failed webhook": {
+    story: "order",
     seed: 1,
     breaks: "a webhook reaches its tenant, signed",
     edits: [["outbox/webhooks/delivery.ts", "return !failure;", "return true;"]],
@@ -131,9 +148,9 @@ function containersWith(edits) {
   }
 }
 
-async function firstCatch(endpoint, newContainer, { seed: usual, breaks }) {
+async function firstCatch(endpoint, newContainer, { story, seed: usual, breaks }) {
   for (const seed of new Set([usual, ...Array.from({ length: MOST_SEEDS }, (_, at) => at + 1)])) {
-    const { violations } = await simulate({ endpoint, newContainer, seed, size: SIZE });
+    const { violations } = await simulate({ endpoint, newContainer, seed, size: SIZE, stories: [story] });
     const violation = violations.find(({ promise }) => promise === breaks);
     if (violation) return { seed, ...violation };
   }
@@ -144,16 +161,16 @@ const mutants = Object.entries(GUARDS).map(([name, guard]) => [name, guard, cont
 const intact = containersWith([]);
 const { endpoint, stop } = await startDynamoDbLocal();
 try {
-  const seeds = new Set();
+  const rounds = new Map();
   for (const [name, guard, newContainer] of mutants) {
     const caught = await firstCatch(endpoint, newContainer, guard);
     if (!caught) throw new Error(`Without ${name}, "${guard.breaks}" held on ${MOST_SEEDS} seeds.`);
     console.log(`Without ${name}, seed ${caught.seed} breaks "${guard.breaks}": ${caught.message}`);
     if (caught.seed !== guard.seed) console.log(`  To save time, set its \`seed\` to ${caught.seed}.`);
-    seeds.add(caught.seed);
+    rounds.set(`${guard.story} ${caught.seed}`, { seed: caught.seed, stories: [guard.story] });
   }
-  for (const seed of seeds) {
-    const options = { endpoint, newContainer: intact, seed, size: SIZE };
+  for (const played of rounds.values()) {
+    const options = { endpoint, newContainer: intact, size: SIZE, ...played };
     const round = await simulate(options);
     if (round.violations.length) throw new Error(`With every guard in place:\n${describeFailure(options, round)}`);
   }

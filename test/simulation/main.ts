@@ -2,6 +2,7 @@ import { appendFileSync, existsSync, readFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
 import { containersOf } from "./containers.ts";
+import { STORIES } from "./play.ts";
 import { describeFailure, simulate } from "./simulate.ts";
 
 const { values: flags } = parseArgs({
@@ -13,6 +14,8 @@ const { values: flags } = parseArgs({
     rounds: { type: "string", default: "1000000" },
     minutes: { type: "string", default: "1000000" },
     size: { type: "string", default: "6" },
+    /** Some of `STORIES`, with commas between them. Default: all. */
+    stories: { type: "string" },
     /** A file with a line for each round. Its rounds count, and are not played again, so runs can stop, go on and share it. */
     log: { type: "string" },
     timeline: { type: "boolean", default: false },
@@ -24,6 +27,9 @@ const [firstSeed, mostFaults, mostRounds, mostMinutes, size] = ["seed", "faults"
     return Number(flags[name]);
   },
 );
+
+const stories = flags.stories?.split(",");
+if (stories?.some((story) => !STORIES.includes(story))) throw new Error(`--stories takes some of ${STORIES}.`);
 
 /** By seed, so that none counts twice. */
 const played = new Map();
@@ -51,7 +57,7 @@ try {
     readLog();
     if (faultsSoFar() >= mostFaults) break;
     if (played.has(seed)) continue;
-    const options = { endpoint, newContainer, size, seed };
+    const options = { endpoint, newContainer, size, stories, seed };
     const round = await simulate(options).catch((cause) => {
       throw new Error(`The simulation itself failed on seed ${seed}.`, { cause });
     });

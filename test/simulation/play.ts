@@ -2,7 +2,7 @@
 import { PutCommand } from "@aws-sdk/lib-dynamodb";
 import { withOrigins } from "./checker/history.ts";
 import { unfinishedKeys } from "./checker/keys.ts";
-import * as stories from "./clients.ts";
+import { ACROSS_STORMS, IN_EACH_STORM } from "./clients.ts";
 import { deleteSomeExpired } from "./dynamodb.ts";
 import { LONGEST_DELAY_MS } from "./network.ts";
 import { attendToKeys, redriveParkedEvents } from "./operator.ts";
@@ -12,20 +12,19 @@ import { RELEASES, TENANTS } from "./rules.ts";
 const MINUTE_MS = 60_000;
 const HOUR_MS = 60 * MINUTE_MS;
 
-/** These reuse their keys about when they expire, so they begin in the first storm. */
-const ACROSS_STORMS = [stories.orderStory, stories.bookingStory, stories.transferStory, stories.paymentStory];
-const IN_EACH_STORM = [
-  stories.topUpStory,
-  stories.mailStory,
-  stories.spendStory,
-  stories.ticketStory,
-  stories.entryStory,
-];
+export const STORIES = Object.keys({ ...ACROSS_STORMS, ...IN_EACH_STORM });
+/** These have work only in one kind of story. */
+const STORY_OF = { ReconcilePayments: "payment", ResumePayments: "payment", Resumer: "topUp" };
 
 /** They begin with a query for each shard of an index, and would never get past those at the usual fault rate. */
 const EXPOSURES = { ReconcilePayments: 0.03, Sweeper: 0.03, Resumer: 0.15, ResumePayments: 0.15 };
 
+function tell(round, [name, story], key) {
+  return round.stories.includes(name) && story(round, key);
+}
+
 function scheduled(round, functionName) {
+  if (STORY_OF[functionName] && !round.stories.includes(STORY_OF[functionName])) return;
   const [exposure, isDeployed] = [EXPOSURES[functionName], functionName === "Resumer"];
   return round.invoke(functionName, { functionName, event: () => ({}), exposure, isDeployed });
 }
@@ -34,14 +33,15 @@ export async function play(round, size) {
   const { random, history } = round;
   await subscribe(round);
   for (let at = 0; at < size; at++) {
-    for (const story of ACROSS_STORMS) round.later(random.between(0, 30_000), () => story(round, `key-${at}`));
+    for (const story of Object.entries(ACROSS_STORMS))
+      round.later(random.between(0, 30_000), () => tell(round, story, `key-${at}`));
   }
   const firstDeploy = random.between(0, RELEASES.length - 2);
   for (const [storm, atMs] of STORMS_AT_MS.entries()) {
     const during = (work, latestMs = STORM_MS) => round.later(atMs + random.between(0, latestMs), work);
     const after = (minutes, work) => round.later(atMs + STORM_MS + minutes * MINUTE_MS, work);
     for (let at = storm * size; at < (storm + 1) * size; at++) {
-      for (const story of IN_EACH_STORM) during(() => story(round, `key-${at}`), STORM_MS / 3);
+      for (const story of Object.entries(IN_EACH_STORM)) during(() => tell(round, story, `key-${at}`), STORM_MS / 3);
     }
     during(() => deploy(round, RELEASES[1 + ((firstDeploy + storm) % (RELEASES.length - 1))]), STORM_MS / 3);
     for (let runs = 0; runs < 3; runs++) during(() => scheduled(round, "Resumer"));
@@ -53,7 +53,8 @@ export async function play(round, size) {
     after(10, () => scheduled(round, "Resumer"));
     after(10, () => scheduled(round, "ResumePayments"));
     // Stripe replays a 500 for a day, so some payments end only when the reconciler gives them up.
-    const lastAskedMs = () => history.attempts.findLast(({ request, isDeployed }) => request && !isDeployed).began.atMs;
+    const lastAskedMs = () =>
+      history.attempts.findLast(({ request, isDeployed }) => request && !isDeployed)?.began.atMs;
     after(20, () => round.elapsedMs - lastAskedMs() < 10 * MINUTE_MS && scheduled(round, "ReconcilePayments"));
   }
   const inStorm = () => random.pick(STORMS_AT_MS.slice(0, 2)) + random.between(0, STORM_MS);

@@ -50,7 +50,7 @@ export class Round {
   #order = 0;
   #tasks = new Set();
 
-  constructor(seed, local, newContainer) {
+  constructor(seed, stories, local, newContainer) {
     this.containers = {
       plain: newContainer(),
       cached: newContainer({ cache: { maxEntries: 20 } }),
@@ -59,6 +59,7 @@ export class Round {
       ...Object.fromEntries(RELEASES.map((release) => [release, newContainer({}, release)])),
     };
     this.random = new Random(`${seed}`);
+    this.stories = stories;
     this.local = local;
     this.tablePrefix = local.table.replace(/idempotency$/, "");
     this.faultRate = this.random.between(35, 75) / 100;

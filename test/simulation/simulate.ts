@@ -9,7 +9,7 @@ import { completes, count, puts, recordIn } from "./checker/history.ts";
 import { findViolations } from "./checker/index.ts";
 import { dynamoDbService } from "./dynamodb.ts";
 import { busService, endpointService, outboxStream } from "./events.ts";
-import { play } from "./play.ts";
+import { play, STORIES } from "./play.ts";
 import { bankService, mailService, secretsService, stripeService } from "./providers.ts";
 import { FifoQueue, KinesisStream, StandardQueue, sqsService } from "./queues.ts";
 import { Random } from "./random.ts";
@@ -29,8 +29,8 @@ const ORIGINS = {
 };
 const OWN_TABLES = ["Transfers", "Seats", "Credits", "Wallets", "Receipts", "Locks", "Entries"];
 
-/** Plays one seed on tables of its own, and checks it. `size` is the number of stories of each kind. */
-export async function simulate({ endpoint, newContainer, seed, size }) {
+/** Plays one seed on tables of its own, and checks it. `size` is the number of stories of each kind that `stories` names. */
+export async function simulate({ endpoint, newContainer, seed, size, stories = STORIES }) {
   const local = await startDynamoDbLocal({ endpoint, tables: tablesByVariable });
   const keyedById = (TableName) =>
     local.createTable({
@@ -56,7 +56,7 @@ export async function simulate({ endpoint, newContainer, seed, size }) {
   try {
     const productLuck = new Random(`${seed} product`);
     patches.replace(crypto, "randomUUID", () => productLuck.uuid);
-    const round = new Round(seed, local, newContainer);
+    const round = new Round(seed, stories, local, newContainer);
     // How often anything else backs off, the client that plays TTL for example, depends on the real clock.
     patches.replace(Math, "random", (real) => () => (round.world.actor ? productLuck.fraction() : real()));
     shortenSdk(patches, round.world, local.client);
@@ -142,13 +142,13 @@ function report({ history, timeline, faults }, tables) {
   };
 }
 
-export function describeFailure({ seed, size }, { violations }) {
+export function describeFailure({ seed, size, stories }, { violations }) {
   const [{ promise, message, timeline }] = violations;
   return [
     ...timeline,
     "",
     `Seed ${seed} breaks "${promise}": ${message}`,
     ...(violations.length > 1 ? [`It has ${violations.length - 1} more violations.`] : []),
-    `Run it again: npm run simulate -- --seed ${seed} --size ${size} --rounds 1 --timeline`,
+    `Run it again: npm run simulate -- --seed ${seed} --size ${size}${stories ? ` --stories ${stories}` : ""} --rounds 1 --timeline`,
   ].join("\n");
 }

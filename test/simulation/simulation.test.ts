@@ -4,8 +4,8 @@ import { describeFailure, simulate } from "./simulate.ts";
 
 const newContainer = containersOf();
 
-async function holds(seed) {
-  const options = { newContainer, seed, size: 1 };
+async function holds(seed, stories) {
+  const options = { newContainer, seed, stories, size: 1 };
   const round = await simulate(options);
   if (round.violations.length) throw new Error(describeFailure(options, round));
   expect(Object.keys(round.faults).length).toBeGreaterThan(10);
@@ -13,7 +13,7 @@ async function holds(seed) {
 }
 
 test("every promise holds under faults, and the same seed gives the same run", { timeout: 600_000 }, async () => {
-  const [first, other] = [await holds(1), await holds(2)];
+  const [first, other] = [await holds(1), await holds(2, ["payment", "topUp"])];
   // Code on the real clock, such as a client that backs off, must not use up the seed's numbers.
   const bystander = setInterval(() => Math.random(), 10);
   onTestFinished(() => clearInterval(bystander));
