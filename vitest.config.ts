@@ -5,6 +5,9 @@ import { defineConfig } from "vitest/config";
 const lib = fileURLToPath(new URL("lib", import.meta.url));
 /** These start no Java. */
 const PURE = "test/**/*.pure.test.ts";
+/** These take many seconds for each test: simulations, whole processes, full heaps. */
+const LONG = "test/**/*.long.test.ts";
+const globalSetup = "test/support/global-setup.ts";
 
 export default defineConfig({
   resolve: {
@@ -18,15 +21,8 @@ export default defineConfig({
     maxWorkers: availableParallelism(),
     projects: [
       { extends: true, test: { name: "pure", include: [PURE] } },
-      {
-        extends: true,
-        test: {
-          name: "emulator",
-          include: ["test/**/*.test.ts"],
-          exclude: [PURE],
-          globalSetup: "test/support/global-setup.ts",
-        },
-      },
+      { extends: true, test: { name: "emulator", include: ["test/**/*.test.ts"], exclude: [PURE, LONG], globalSetup } },
+      { extends: true, test: { name: "long", include: [LONG], globalSetup } },
     ],
     testTimeout: 120_000,
     hookTimeout: 120_000,

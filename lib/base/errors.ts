@@ -83,7 +83,7 @@ export class IdempotencyError<Code extends IdempotencyErrorCode = IdempotencyErr
     this.details = details;
   }
 
-  /** A process can hold two copies of the kit, and an error of one is an error of the other. */
+  /** Two copies of the kit can be loaded, and an error of one is an error of the other. */
   static override [Symbol.hasInstance](error: unknown): boolean {
     // biome-ignore lint/complexity/noThisInStatic: a subclass must not match every error of the kit.
     return this === IdempotencyError ? MARK in Object(error) : super[Symbol.hasInstance](error);

@@ -45,7 +45,7 @@ export class UnfinishedError extends Error {
     Object.defineProperties(this, { request: { enumerable: false }, response: { enumerable: false }, [MARK]: {} });
   }
 
-  /** A process can hold two copies of the kit, and an error of one is an error of the other. */
+  /** Two copies of the kit can be loaded, and an error of one is an error of the other. */
   static override [Symbol.hasInstance](error: unknown): boolean {
     // biome-ignore lint/complexity/noThisInStatic: a subclass must not match every such error.
     return this === UnfinishedError ? MARK in Object(error) : super[Symbol.hasInstance](error);

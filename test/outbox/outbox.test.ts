@@ -342,7 +342,7 @@ test("keys that DynamoDB leaves unprocessed are read again", async () => {
 
 test("a publisher that runs out of time reports what it did not send", async () => {
   const ids = await kit.emit(numbers(15));
-  const context = { getRemainingTimeInMillis: () => (sent.length ? 500 : 30_000) };
+  const context = { getRemainingTimeInMillis: () => (sent.length ? 1000 : 30_000) };
   expect(failedIds(await publish(ids, {}, context))).toEqual(ids.slice(10));
 });
 
