@@ -34,7 +34,11 @@ if (stories?.some((story) => !STORIES.includes(story))) throw new Error(`--stori
 /** By seed, so that none counts twice. */
 const played = new Map();
 const sum = (counts) => counts.reduce((total, count) => total + count, 0);
-const faultsSoFar = () => sum([...played.values()].flatMap(({ faults }) => Object.values(faults)));
+
+function faultsSoFar(place = "") {
+  const kinds = [...played.values()].flatMap(({ faults }) => Object.entries(faults));
+  return sum(kinds.filter(([kind]) => kind.startsWith(place)).map(([, count]) => count));
+}
 
 function readLog() {
   if (!flags.log || !existsSync(flags.log)) return;
@@ -84,5 +88,7 @@ if (failed.length) {
 } else {
   printTotals("work");
   printTotals("faults");
-  console.log(`No violation: ${faultsSoFar()} faults in ${played.size} rounds.`);
+  console.log(
+    `No violation: ${faultsSoFar()} faults, ${faultsSoFar("providers")} at providers, in ${played.size} rounds.`,
+  );
 }
