@@ -21,13 +21,13 @@ export const ADVICE_ATTRIBUTES = [
 ];
 
 const RESEND =
-  "Resume it: have its sender send the same request under the same key. The handler goes on from its steps, and repeats no call.";
+  "Resume it: have its sender send the same request under the same key. The handler goes on from its steps, and repeats no call that was made.";
 const ASIDE =
   "It stepped aside from capture, so what it wrote or called has taken effect. Running it again would repeat that.";
 const IN_ORDER =
   "in this order: resolve --hold; make the writes and events that it owes; only then resolve --complete.";
 const MAY_CALL =
-  "A retry makes a call that was not made. So first see that the work was not done under another key: inspect --tenant.";
+  "If the provider has no such call, a retry makes it. So first see that the work was not done under another key: inspect --tenant.";
 const BY_HAND = `If it cannot be resumed, repair it ${IN_ORDER}`;
 const RENAMED = "If a release has renamed a step, no retry can go on until: resolve --step OLD --rename NEW.";
 const STALE =

@@ -8,7 +8,7 @@ import { isRetryableStatus } from "../base/statuses.ts";
 export type Standing = "retryable" | "settled" | "unproven";
 
 const FINAL_REFUSAL =
-  /^(missing_idempotency_key|invalid_(idempotency_key|json|payload)|idempotency_key_reused_with_different_payload|business_conflict|response_not_replayable)$/;
+  /^(missing_idempotency_key|invalid_(idempotency_key|json|payload)|idempotency_key_reused_with_different_payload|business_conflict|response_not_replayable|request_(abandoned|too_large))$/;
 
 export function standingOf({ status, ok, redirected, headers }: Response, body: ArrayBuffer): Standing {
   const code = ok ? undefined : problemCode(body);

@@ -36,7 +36,9 @@ export async function endAttempt(attempt: Attempt, exit: Exit): Promise<Outcome 
   const verdict = exit.kind === "result" ? classify(request.source, exit.result) : undefined;
   // After a final result, the handler's own effects have happened, and `afterCrash: "hold"` forbids repeating them.
   const isFinal = verdict && verdict.kind !== "retryable" && !steps.interruption;
-  const how = isFinal && attempt.ownership.record.afterCrash ? "held" : "release";
+  // So have they once capture has stepped aside, and then the kit's own "retry" after a step would repeat them.
+  const { afterCrash, steppedAside } = attempt.ownership.record;
+  const how = afterCrash && (isFinal || (steppedAside && steps.interruption)) ? "held" : "release";
   try {
     // A step could not go on. That decides, whatever the handler then returned or threw.
     if (steps.interruption) return await afterFailure(attempt, steps.interruption, how);
@@ -73,11 +75,12 @@ async function afterResult(
 
 async function afterFailure(attempt: Attempt, failure: Failure, how: LetGo): Promise<Outcome | Rerun> {
   switch (failure.kind) {
-    // An outside call may have been made. The retry looks it up.
+    // An outside call may have been made. The retry looks it up, unless it would repeat what capture let go.
     case "step-unknown": {
       const { step, retryAfterMs, cause } = failure;
       attempt.report("step_unknown", { step, reason: cause ? errorName(cause) : undefined, error: cause });
-      return letGo(attempt, "release", "outcome_unknown", callUnknown(retryAfterMs, cause));
+      const stepHow = attempt.ownership.record.steppedAside ? how : "release";
+      return letGo(attempt, stepHow, "outcome_unknown", callUnknown(retryAfterMs, cause));
     }
     // Nothing that was captured has left the process.
     case "run-lost":

@@ -253,6 +253,16 @@ test("an attempt that lost its key makes no call and no write", async () => {
 });
 
 describe("a step", () => {
+  test("whose reply is lost after a captured write holds the key, so that no retry writes again", async () => {
+    const [id, key] = [newId(), newId()];
+    const { run } = captured(async (_event, { idempotency: once }) => {
+      await add(id, 1);
+      return ok(await once.step("charge", { run: () => Promise.reject(), recover: () => ({ done: "charged" }) }));
+    });
+    for (const _try of [1, 2]) expect((await run({ key })).statusCode).toBe(503);
+    expect((await stored(id)).n).toBe(1);
+  });
+
   test("makes its call without stepping aside, and later writes commit with the response", async () => {
     const [provider, id] = [await startProvider(), newId()];
     const { run, reasons } = captured(async (_event, { idempotency: once }) => {

@@ -158,7 +158,15 @@ describe("an answer to a retry that may not come from the kit", () => {
     await expectOneOrder(await idempotentFetch(again.request), seen);
   });
 
-  test.each([302, 400, 402, 405, 409, 410, 413, 422])("so does a %i that comes bare twice", async (status) => {
+  test.each([
+    [410, "request_abandoned"],
+    [413, "request_too_large"],
+  ])("the kit's own %i %s is final, even after a lost reply", async (status, code) => {
+    const { url } = await serveWithFaults(handler, [dropReply, answer(status, {}, JSON.stringify({ code }))]);
+    expect((await idempotentFetch(url, order)).status).toBe(status);
+  });
+
+  test.each([302, 400, 402, 405, 409, 410, 413, 422])("a %i that comes bare twice leaves it unknown too", async (status) => {
     const bare = answer(status, {}, '{"code":"blocked"}');
     const { url, seen } = await serveWithFaults(handler, [dropReply, bare, bare]);
     const error = await failure(idempotentFetch(url, order));

@@ -49,6 +49,7 @@ async function withoutRecord(command: Command): Promise<Report> {
     json: { records: [], leftOut: found?.leftOut ?? 0, events, logQuery: query },
     lines: [
       "No record matches: the key was never reserved here, or has expired.",
+      "A provider's id matches only once its step is done. Try the idempotency key that the provider saw, or run stuck.",
       ...section("The outbox still has:", [...emitted, ...(found?.rest ?? [])]),
       ...(query ? ["This Logs Insights query can say which:", `  ${query}`] : []),
     ],

@@ -53,7 +53,12 @@ async function chosenRecord(command: Command): Promise<KeyRecord> {
   if (found.leftOut) refuseToChoose(all, command, `Several records match: these and ${found.leftOut} more.`);
   // Any value in a result matches, an amount too, so that alone does not name a record to change.
   const matches = all.filter(({ tie }) => tie !== "result");
-  if (all.length && !matches.length) refuseToChoose(all, command, "Only a value in a step's result matches.");
+  if (all.length && !matches.length)
+    refuseToChoose(
+      all,
+      command,
+      "Only a value in a step's result matches, which is too loose to act on. Pass the --record above.",
+    );
   const record = onlyRecord(worthResolving(matches), command);
   if (!record) throw new CommandError("not_found", "No record matches.");
   // An order's id finds the request that made it first, but can also be the key or the resource of its stuck payment.

@@ -209,7 +209,7 @@ class Trial<Event, Result> {
       const abandoned = this.#openKeys.wasAbandoned;
       await this.#test.check({ key, event, response: responses[0] as Result, responses, abandoned });
     } catch (cause) {
-      const when = this.#plan ? `when it ${this.fault}` : "without any fault";
+      const when = this.#plan ? `when it ${this.fault}` : "without any fault, when its request is sent twice";
       const reason = cause instanceof Error ? cause.message : cause;
       throw new Error(`The handler fails ${when}.\n\n${this.#timeline.join("\n")}\n\n${reason}`, { cause });
     }
