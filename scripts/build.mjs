@@ -25,7 +25,11 @@ const { metafile } = buildSync({
   format: "esm",
   metafile: true,
 });
-for (const file of Object.keys(metafile.outputs)) if (!Object.values(bin).includes(file)) writeAsCommonJs(file);
+for (const file of Object.keys(metafile.outputs)) {
+  // No chunk has side effects. A bare import of one costs a cold start a file, and makes a user's bundler warn.
+  writeFileSync(file, readFileSync(file, "utf8").replace(/^import "[./]+\/(shared\/)?\w+\.js";\n/gm, ""));
+  if (!Object.values(bin).includes(file)) writeAsCommonJs(file);
+}
 execSync("tsx scripts/bundle-outbox.ts dist/cdk", { stdio: "inherit" });
 
 /** For loaders that cannot `require` an ES module, such as Jest's. File by file, so that entries still share their chunks. */

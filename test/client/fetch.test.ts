@@ -166,13 +166,16 @@ describe("an answer to a retry that may not come from the kit", () => {
     expect((await idempotentFetch(url, order)).status).toBe(status);
   });
 
-  test.each([302, 400, 402, 405, 409, 410, 413, 422])("a %i that comes bare twice leaves it unknown too", async (status) => {
-    const bare = answer(status, {}, '{"code":"blocked"}');
-    const { url, seen } = await serveWithFaults(handler, [dropReply, bare, bare]);
-    const error = await failure(idempotentFetch(url, order));
-    expect(error).toMatchObject({ name: "UnfinishedError", response: { status } });
-    expect(seen).toHaveLength(3);
-  });
+  test.each([302, 400, 402, 405, 409, 410, 413, 422])(
+    "a %i that comes bare twice leaves it unknown too",
+    async (status) => {
+      const bare = answer(status, {}, '{"code":"blocked"}');
+      const { url, seen } = await serveWithFaults(handler, [dropReply, bare, bare]);
+      const error = await failure(idempotentFetch(url, order));
+      expect(error).toMatchObject({ name: "UnfinishedError", response: { status } });
+      expect(seen).toHaveLength(3);
+    },
+  );
 
   test("so does a login page's 200, reached by a redirect", async () => {
     const toLogin = [answer(302, { Location: "/login" }), answer(200, {}, "Please sign in")];
