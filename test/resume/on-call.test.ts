@@ -7,7 +7,8 @@ import { resumer } from "lambda-idempotency-kit/resume";
 import { crashAtEveryStep, httpApiEvent } from "lambda-idempotency-kit/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { adviceFor } from "../../lib/cli/advice.ts";
-import { resuming } from "../../lib/cli/plans.ts";
+import { releasing, resuming } from "../../lib/cli/plans.ts";
+import { KeyTable } from "../../lib/store/key-table.ts";
 import { passTime } from "../support/kit.ts";
 import { MINUTE, setUpWallet } from "./wallet.ts";
 
@@ -26,8 +27,12 @@ describe("a request that stepped aside from capture", () => {
     return wallet;
   }
 
-  test("is not run again by the resumer, which alarms", async () => {
+  test("is held, and once released is not run again by the resumer, which alarms", async () => {
     const wallet = await debitedAndCutOff();
+    expect(await wallet.resume()).toMatchObject({ finished: 0 });
+    const held = await wallet.record("k");
+    expect(() => resuming(held)).toThrow("held");
+    await new KeyTable(wallet.local.client, wallet.local.table).change(held, releasing(held).changes);
     expect(await wallet.resume()).toMatchObject({ finished: 0, stuck: 1 });
     expect(await wallet.account("stock")).toMatchObject({ debits: 1 });
     expect(resuming(await wallet.record("k")).effect).toContain("a second time");
