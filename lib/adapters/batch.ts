@@ -2,7 +2,7 @@ import type { Context, SQSBatchResponse, SQSRecord } from "aws-lambda";
 import { checkChoice, checkNumber } from "../base/checks.ts";
 import { notify } from "../base/observe.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
-import type { IdempotencyOptions } from "../engine/options.ts";
+import { type IdempotencyOptions, warnOnce } from "../engine/options.ts";
 import { runOnce } from "../engine/run.ts";
 import { batchOf } from "../sources/messages/batch-event.ts";
 import { type BatchItem, recordSource } from "../sources/messages/batch-record.ts";
@@ -67,12 +67,7 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
   checkNumber("concurrency", concurrency, 1);
   checkChoice("decoded", decoded, [true, false]);
   const nameOf = nameConsumer(recordHandler);
-
-  function onGuess(): void {
-    if (settings.warned.has(GUESSED)) return;
-    settings.warned.add(GUESSED);
-    notify(settings.observe, { type: "warning", operation: settings.operation, reason: GUESSED });
-  }
+  const onGuess = (): void => warnOnce(settings, GUESSED);
 
   function onFailure(error: unknown, { record, itemIdentifier }: BatchItem): void {
     if (onError) notify(() => onError(error, record as Item), undefined);

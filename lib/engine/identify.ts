@@ -10,7 +10,7 @@ import { partitionKey } from "../format/record.ts";
 import { dynamoDb } from "../store/client.ts";
 import { KeyTable } from "../store/key-table.ts";
 import { hashMarks } from "./marks.ts";
-import type { Settings } from "./options.ts";
+import { type Settings, warnOnce } from "./options.ts";
 import { type Refused, refuse } from "./outcome.ts";
 import { scopeFor } from "./scope.ts";
 import type { Source } from "./source.ts";
@@ -122,11 +122,7 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
       ...details,
       ...(details?.made && { made: source.loggable?.(details.made) ?? details.made }),
     });
-  const warn: KeyedRequest["warn"] = (reason) => {
-    if (!reason || settings.warned.has(reason)) return;
-    settings.warned.add(reason);
-    report("warning", { reason });
-  };
+  const warn: KeyedRequest["warn"] = (reason) => warnOnce(settings, reason, report);
   for (const doubt of [settings.ignored, ...doubts]) warn(doubt);
   return {
     table: new KeyTable(dynamoDb(settings.client), isDisabled ? "none" : settings.table, {

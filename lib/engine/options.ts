@@ -3,7 +3,7 @@ import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Untyped } from "../base/checks.ts";
 import { checkChoice, checkNumber, invalidOptions, mustBe, unknownOptions } from "../base/checks.ts";
-import { counting, logTrouble, type Observer } from "../base/observe.ts";
+import { counting, logTrouble, notify, type Observer } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
 import { type CacheOptions, ReplayCache } from "../store/cache.ts";
 import type { SharedTable } from "../store/layout.ts";
@@ -173,4 +173,15 @@ export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>, own:
     ignored,
     warned: new Set(),
   };
+}
+
+/** Reports each warning once for a handler. Without a request's `report`, it names only the operation. */
+export function warnOnce(
+  { warned, observe, operation }: Settings,
+  reason: string | false | undefined,
+  report = (type: "warning", details: { reason: string }): void => notify(observe, { type, operation, ...details }),
+): void {
+  if (!reason || warned.has(reason)) return;
+  warned.add(reason);
+  report("warning", { reason });
 }
