@@ -7,15 +7,8 @@ cache="${XDG_CACHE_HOME:-$HOME/.cache}"
 owner="$(id -un)"
 # Postgres refuses to run as root, and nobody else can read root's cache.
 if [ "$(id -u)" = 0 ]; then cache=/var/cache owner=nobody; fi
-prefix="$cache/lambda-idempotency-kit/postgresql"
-if [ ! -x "$prefix/bin/pg_ctl" ]; then
-  if ! command -v micromamba >/dev/null; then
-    echo "Postgres is installed from conda-forge with micromamba, which is not on the PATH." >&2
-    exit 1
-  fi
-  mkdir -p "$(dirname "$prefix")"
-  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge postgresql
-fi
+source scripts/conda.sh
+prefix="$(XDG_CACHE_HOME="$cache" from_conda_forge postgresql pg_ctl postgresql)"
 
 data="$(mktemp -d)"
 chown "$owner" "$data"
