@@ -74,12 +74,13 @@ async function afterResult(
 }
 
 async function afterFailure(attempt: Attempt, failure: Failure, how: LetGo): Promise<Outcome | Rerun> {
+  // A step is safe to retry, unless the retry would repeat what capture let go.
+  const stepHow = attempt.ownership.record.steppedAside ? how : "release";
   switch (failure.kind) {
-    // An outside call may have been made. The retry looks it up, unless it would repeat what capture let go.
+    // An outside call may have been made. The retry looks it up.
     case "step-unknown": {
       const { step, retryAfterMs, cause } = failure;
       attempt.report("step_unknown", { step, reason: cause ? errorName(cause) : undefined, error: cause });
-      const stepHow = attempt.ownership.record.steppedAside ? how : "release";
       return letGo(attempt, stepHow, "outcome_unknown", callUnknown(retryAfterMs, cause));
     }
     // Nothing that was captured has left the process.
@@ -87,7 +88,7 @@ async function afterFailure(attempt: Attempt, failure: Failure, how: LetGo): Pro
       return (await failure.rerun()) ? { kind: "rerun" } : letGo(attempt, "release", failure.reason, failure.otherwise);
     // A step was refused before its intent.
     case "refused":
-      return letGo(attempt, "release", failure.refusal.code, failure);
+      return letGo(attempt, stepHow, failure.refusal.code, failure);
     // Another attempt has the key, so this one is a duplicate.
     case "blocked":
       return attempt.ownership.lost(failure.record);

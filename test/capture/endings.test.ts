@@ -1,4 +1,4 @@
-import { randomUUID as newId } from "node:crypto";
+import { randomUUID as newId, randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import { uncaptured } from "lambda-idempotency-kit/capture";
@@ -220,6 +220,18 @@ describe("after stepping aside", () => {
     await expect(run({ key })).rejects.toThrow("down");
     expect(await run({ key })).toMatchObject({ statusCode: 200 });
     expect(await stored(id)).toEqual({ id, n: 2 });
+  });
+
+  test("a request that its step refuses is held, so a resend repeats no write", async () => {
+    const [id, request] = [newId(), { key: newId(), body: { a: randomBytes(260_000).toString("base64") } }];
+    async function handler(_event, { idempotency: once }) {
+      await add(id, 1);
+      return ok(await once.step("charge", step));
+    }
+    const { run } = captured(handler, { resumable: true, operation: "large" });
+    const codes = [bodyOf(await run(request)).code, bodyOf(await run(request)).code];
+    expect(await stored(id)).toEqual({ id, n: 1 });
+    expect(codes).toEqual(["outcome_unknown", "outcome_unknown"]);
   });
 
   test("a staged write that asks for a rerun does not get one", async () => {
