@@ -5,28 +5,31 @@ const MAX_TIMEOUT_MS = 2 ** 31 - 1;
  * Rejects after `ms` even if `work` ignores its signal, and does not start it when no time is left.
  * With `lastWord`, work that heeds the signal at once may give its own account instead.
  */
-export async function within<Result>(
+export function within<Result>(
   ms: number,
   work: (signal: AbortSignal) => Result,
   lastWord = false,
 ): Promise<Awaited<Result>> {
-  const timeout = (): Error => new DOMException("No answer came in time.", "TimeoutError");
-  if (ms <= 0) throw timeout();
-  const controller = new AbortController();
-  let timer: NodeJS.Timeout | undefined;
-  const timedOut = new Promise<never>((_, reject) => {
+  return new Promise((resolve, reject) => {
+    const timeout = (): Error => new DOMException("No answer came in time.", "TimeoutError");
+    if (ms <= 0) throw timeout();
+    const controller = new AbortController();
     function giveUp(): void {
       if (lastWord) setImmediate(reject, timeout());
       else reject(timeout());
       controller.abort(timeout());
     }
-    timer = setTimeout(giveUp, Math.min(ms, MAX_TIMEOUT_MS));
+    const timer = setTimeout(giveUp, Math.min(ms, MAX_TIMEOUT_MS));
+    async function settle(): Promise<void> {
+      try {
+        resolve(await work(controller.signal));
+      } catch (error) {
+        reject(error);
+      }
+      clearTimeout(timer);
+    }
+    settle();
   });
-  try {
-    return await Promise.race([work(controller.signal), timedOut]);
-  } finally {
-    clearTimeout(timer);
-  }
 }
 
 /** Of the time that an invocation has left, what one wait may take: the rest is for answering the caller. */

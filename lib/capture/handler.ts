@@ -1,5 +1,4 @@
 // What capture does round one run of the handler.
-import { setTimeout as sleep } from "node:timers/promises";
 import { invalidOptions } from "../base/checks.ts";
 import type { Attempt } from "../engine/attempt.ts";
 import type { StepOptions } from "../engine/handler-api.ts";
@@ -35,15 +34,21 @@ export async function runCaptured(attempt: Attempt, handler: () => unknown): Pro
   const run = new CapturedRun(attempt);
   runs.set(attempt, run);
   guardSteps(run);
-  const unwinding = new AbortController();
+  let unwinding: NodeJS.Timeout | undefined;
   try {
     const reason = whyUncapturable(attempt);
     if (reason) await run.stepAside(reason);
     if (run.isAbandoned) return undefined;
-    const givenUp = run.abandoned.then(() => sleep(UNWIND_MS, undefined, { signal: unwinding.signal }));
-    return await Promise.race([givenUp, shared().context.run(run, async () => handler())]);
+    return await new Promise((resolve, reject) => {
+      run.abandoned.then(() => {
+        if (!run.hasEnded) unwinding = setTimeout(resolve, UNWIND_MS);
+      });
+      shared()
+        .context.run(run, async () => handler())
+        .then(resolve, reject);
+    });
   } finally {
-    unwinding.abort();
+    clearTimeout(unwinding);
     await run.drain();
   }
 }

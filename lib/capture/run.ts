@@ -45,8 +45,7 @@ export class CapturedRun implements Captured, GatedRun {
   /** Resolves if the run is abandoned. */
   readonly abandoned: Promise<void>;
   readonly #begun = new Set<Promise<unknown>>();
-  /** Leaves the handler's async context, for that of the engine. */
-  readonly #asKit = AsyncResource.bind(<Result>(work: () => Result): Result => uncaptured(work));
+  readonly #engineContext = new AsyncResource("CapturedRun");
   readonly #decided: Promise<void>;
   #state: State = "capturing";
   #decide = (): void => {};
@@ -205,6 +204,11 @@ export class CapturedRun implements Captured, GatedRun {
     } catch (error) {
       return rejected(this.attempt, error);
     }
+  }
+
+  /** Leaves the handler's async context, for that of the engine. */
+  #asKit<Result>(work: () => Result): Result {
+    return this.#engineContext.runInAsyncScope(() => uncaptured(work));
   }
 
   #abandon(failure: Failure): void {

@@ -23,11 +23,13 @@ export function snapshot(...roots: unknown[]): () => void {
         for (const [key, member] of before) "add" in collection ? collection.add(member) : collection.set(key, member);
       });
     } else if (Array.isArray(value) || isPlain(value)) {
-      const before = Object.getOwnPropertyDescriptors(value);
-      for (const name in before) found.add(before[name]?.value);
+      // One at a time is several times as quick as `getOwnPropertyDescriptors`.
+      const names = Object.getOwnPropertyNames(value);
+      const before = names.map((name) => Object.getOwnPropertyDescriptor(value, name) as PropertyDescriptor);
+      for (const { value: member } of before) if (typeof member === "object") found.add(member);
       undos.push(() => {
         for (const name of Object.keys(value)) Reflect.deleteProperty(value, name);
-        for (const name in before) Reflect.defineProperty(value, name, before[name] as PropertyDescriptor);
+        for (const [at, name] of names.entries()) Reflect.defineProperty(value, name, before[at] as PropertyDescriptor);
       });
     }
   }

@@ -61,8 +61,9 @@ export class Attempt implements AttemptView {
     this.span = span;
     this.runs = runs;
     this.staged = new StagedTransaction(this, "commit");
+    const itself = (): Attempt => this;
     const own: Omit<Idempotency, keyof Transaction> & { [ATTEMPT]: unknown } = {
-      [ATTEMPT]: () => this,
+      [ATTEMPT]: itself,
       key: record.key,
       tenant: record.tenant,
       input: request.input,

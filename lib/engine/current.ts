@@ -3,12 +3,13 @@ import type { Untyped } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Idempotency } from "./handler-api.ts";
 
+const STORAGE = Symbol.for("lambda-idempotency-kit.request");
+
 /** One for the process, however many copies of the kit it has loaded. */
 export function requestStorage(): AsyncLocalStorage<Idempotency> {
   const shared: Untyped = globalThis;
-  const name = Symbol.for("lambda-idempotency-kit.request");
-  shared[name] ??= new AsyncLocalStorage();
-  return shared[name];
+  shared[STORAGE] ??= new AsyncLocalStorage();
+  return shared[STORAGE];
 }
 
 /**

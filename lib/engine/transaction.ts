@@ -118,7 +118,8 @@ export class StagedTransaction {
     const part = action === "Put" ? "Item" : "Key";
     if (!write.TableName || !write[part]) throw invalidWrite(`A ${action} needs a TableName and its ${part}.`);
     const { settings, warn } = this.#attempt.request;
-    const known = WRITE_MEMBERS.concat(part, action === "Update" ? "UpdateExpression" : []);
+    const known = [...WRITE_MEMBERS, part];
+    if (action === "Update") known.push("UpdateExpression");
     const ignored = unknownOptions(input, known);
     if (/`(expected|condition\w*)` is/i.test(`${ignored}`))
       throw invalidWrite(`A condition must be a \`ConditionExpression\`: ${ignored}`);

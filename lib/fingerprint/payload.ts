@@ -36,17 +36,9 @@ export function bytesPayload(bytes: string | Uint8Array, input: unknown, envelop
 export function jsonPayload(text: string, envelope: Envelope = {}): Payload {
   const [input, marks] = parseJson(text);
 
-  /** The true value of each marked number, after its place. One at a time, since a body can hold a million. */
-  function* spell(marked: Marks, places?: Int32Array): Generator<string> {
-    for (const [position, mark] of marked.entries()) {
-      if (mark)
-        yield `${places ? places[position] : position}:${mark < 0 ? "-" : ""}${exactIfRounded(literalAt(text, mark))}`;
-    }
-  }
-
   function spellKept(chosen: unknown, all: Marks): string[] | undefined {
     const kept = all.map(whereKept(chosen));
-    return kept.some(Boolean) ? [...spell(kept, placesAmongEquals(input, kept.length))].sort() : undefined;
+    return kept.some(Boolean) ? [...spell(text, kept, placesAmongEquals(input, kept.length))].sort() : undefined;
   }
 
   function whereKept(chosen: unknown): (mark: number) => number {
@@ -57,9 +49,17 @@ export function jsonPayload(text: string, envelope: Envelope = {}): Payload {
   return {
     input,
     requestHash: bytesPayload(text, input, envelope).requestHash,
-    wholeFingerprint: () => fingerprint(envelope, input, marks && spell(marks)),
+    wholeFingerprint: () => fingerprint(envelope, input, marks && spell(text, marks)),
     fingerprintOf: (chosen) => chosenFingerprint(envelope, chosen, marks && spellKept(chosen, marks)),
   };
+}
+
+/** The true value of each marked number, after its place. One at a time, since a body can hold a million. */
+function* spell(text: string, marked: Marks, places?: Int32Array): Generator<string> {
+  for (const [position, mark] of marked.entries()) {
+    if (mark)
+      yield `${places ? places[position] : position}:${mark < 0 ? "-" : ""}${exactIfRounded(literalAt(text, mark))}`;
+  }
 }
 
 /** A body parser ran first, and has already rounded 9007199254740993 to its neighbour. */

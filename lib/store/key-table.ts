@@ -54,10 +54,10 @@ export class KeyTable {
   /** Writes a record where there is none, or only an expired one. */
   create(record: KeyRecord, actions: TransactWriteItem[] = []): Promise<Written> {
     const { name, keyNames, attribute, encode } = this.layout;
-    const indexed = { ...record, openShard: openShardOf(record) };
+    const openShard = openShardOf(record);
     const Put: Put = {
       TableName: name,
-      Item: encode(indexed),
+      Item: encode(openShard ? { ...record, openShard } : record),
       ConditionExpression: "attribute_not_exists(#pk) OR (#expiresAt <= :now AND #format <= :format)",
       ExpressionAttributeNames: {
         "#pk": keyNames[0],
@@ -82,7 +82,7 @@ export class KeyTable {
     const values: Item = { ":seen": { S: seen.fence }, ":fence": { S: fence } };
     let set = "SET #fence = :fence";
     let remove = "";
-    for (const [name, value] of Object.entries({ ...changes, openShard: openShardOf(next) })) {
+    for (const [name, value] of Object.entries(Object.assign({}, changes, { openShard: openShardOf(next) }))) {
       if (name === "fence") continue;
       names[`#${name}`] = layout.attribute(name);
       if (value === undefined) remove += `${remove ? "," : " REMOVE"} #${name}`;

@@ -32,7 +32,7 @@ export interface Layout {
   /** What the table calls a member of a record. */
   attribute(member: string): string;
   key(pk: string): Item;
-  encode(members: { pk: string }): Item;
+  encode<Members extends { pk: string }>(members: Members): Item;
   /** The members that `encode` was given. */
   decode(item: Item): Untyped;
 }
