@@ -13,6 +13,8 @@ const SKIPPED = "getUserAgent contentLength hostHeader recursionDetection httpAu
 );
 const baseClient = Object.getPrototypeOf(DynamoDBClient.prototype);
 const agent = new Agent({ keepAlive: true, timeout: 5000 });
+/** Node keeps a timeout's signal while it has a listener, so a call that is never answered would keep its whole round. */
+const unanswered = new Set();
 
 function sign(next) {
   return (args) => {
@@ -42,6 +44,7 @@ export function shortenSdk(patches, world, { config }) {
   patches.onRestore(() => {
     shared().patched.delete(baseClient);
     shared().runs.clear();
+    for (const forget of unanswered) forget();
   });
   patches.replace(
     $Command.prototype,
@@ -78,13 +81,18 @@ function ask(actor, { method, protocol, hostname, port, path, headers, body }, s
     // The SDK's own transport gives a reset connection this name too.
     const fail = (error) => end(reject, Object.assign(error, { name: "TimeoutError" }));
     const cancelTimeout = timeoutMs && actor.after(timeoutMs, () => fail(new Error("Request timed out")));
+    function forget() {
+      signal?.removeEventListener("abort", abort);
+      unanswered.delete(forget);
+    }
     function end(settle, value) {
       cancelTimeout?.();
-      signal?.removeEventListener("abort", abort);
+      forget();
       settle(value);
     }
     if (signal?.aborted) return abort();
     signal?.addEventListener("abort", abort);
+    unanswered.add(forget);
     const call = {
       method,
       url,
