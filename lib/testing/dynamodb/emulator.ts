@@ -14,6 +14,7 @@ const LAUNCHER = `
 import com.amazonaws.services.dynamodbv2.local.main.ServerRunner;
 import java.nio.channels.*;
 import java.nio.file.*;
+import java.util.concurrent.*;
 import org.eclipse.jetty.server.*;
 
 public class Launcher {
@@ -36,7 +37,10 @@ public class Launcher {
     dynamoDb.start();
     System.out.println("Listening on " + connector.getLocalPort());
     while (System.in.read() >= 0);
-    dynamoDb.stop();
+    // The stop waits for ever for an index whose job has no thread, and each table with a stream keeps one of ten.
+    var stopping = new FutureTask<Void>(() -> { dynamoDb.stop(); return null; });
+    new Thread(stopping).start();
+    try { stopping.get(5, TimeUnit.SECONDS); } catch (TimeoutException | ExecutionException unclean) {}
     System.exit(0);
   }
 }`;
