@@ -1,13 +1,39 @@
+import { readdirSync, readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { defineConfig } from "vitest/config";
+import { defineConfig, type TestProjectInlineConfiguration } from "vitest/config";
 
-const lib = fileURLToPath(new URL("lib", import.meta.url));
+const root = fileURLToPath(new URL(".", import.meta.url));
+const lib = join(root, "lib");
 /** These start no Java. */
-const PURE = "test/**/*.pure.test.ts";
-/** These take many seconds for each test: simulations, whole processes, full heaps. */
-const LONG = "test/**/*.long.test.ts";
-const globalSetup = "test/support/global-setup.ts";
+const PURE = /\.pure\.test\.ts$/;
+/** These take many seconds for each test: simulations, random programs, every crash, whole processes, full heaps. */
+const LONG = /\.long\.test\.ts$/;
+/** Capture, mocks and tracing patch a process for good, so a file that mentions one gets a process of its own. */
+const PATCHES = /awsSdk\(|setUpCapture|vi\.mock\(|mockClient\(|setGlobal/;
+
+const files = readdirSync(join(root, "test"), { recursive: true, encoding: "utf8" })
+  .filter((path) => path.endsWith(".test.ts"))
+  .map((path) => `test/${path.replaceAll("\\", "/")}`);
+
+function project(name: string, include: string[], isolate: boolean): TestProjectInlineConfiguration {
+  const hasTables = !name.startsWith("pure");
+  const globalSetup = hasTables ? ["test/support/global-setup.ts"] : [];
+  const setupFiles = [
+    ...(hasTables ? ["test/support/drop-tables.ts"] : []),
+    ...(isolate ? [] : ["test/support/shared-process.ts"]),
+  ];
+  return { extends: true, test: { name, include, isolate, globalSetup, setupFiles } };
+}
+
+/** The files that can share a process, which spares each the loading of the AWS SDK, and then the rest. */
+function projects(name: string, isMember: (path: string) => boolean): TestProjectInlineConfiguration[] {
+  const members = files.filter(isMember);
+  const patching = members.filter((path) => PATCHES.test(readFileSync(join(root, path), "utf8")));
+  const sharing = members.filter((path) => !patching.includes(path));
+  return [project(name, sharing, false), project(`${name}, patching`, patching, true)];
+}
 
 export default defineConfig({
   resolve: {
@@ -20,9 +46,13 @@ export default defineConfig({
     // Tests mostly wait for DynamoDB Local, so no core is kept free.
     maxWorkers: availableParallelism(),
     projects: [
-      { extends: true, test: { name: "pure", include: [PURE] } },
-      { extends: true, test: { name: "emulator", include: ["test/**/*.test.ts"], exclude: [PURE, LONG], globalSetup } },
-      { extends: true, test: { name: "long", include: [LONG], globalSetup } },
+      ...projects("pure", (path) => PURE.test(path)),
+      ...projects("emulator", (path) => !PURE.test(path) && !LONG.test(path)),
+      project(
+        "long",
+        files.filter((path) => LONG.test(path)),
+        true,
+      ),
     ],
     testTimeout: 120_000,
     hookTimeout: 120_000,

@@ -9,6 +9,7 @@ import { codeBlocks } from "../support/manual.ts";
 const FOLDER = resolve(".examples/run");
 afterAll(() => rmSync(FOLDER, { recursive: true, force: true }));
 
+// It calls `awsSdk()`, so this file needs a process of its own.
 test("the README's handler makes one order, wherever it crashes", async () => {
   const { local, ordersTable } = await setUpKit();
   for (const [name, value] of Object.entries({ ...local.env, ORDERS_TABLE: ordersTable })) vi.stubEnv(name, value);
