@@ -1,4 +1,4 @@
-import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import type { AttributeValue, TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import { marshall, type marshallOptions, unmarshall } from "@aws-sdk/util-dynamodb";
 import { tableName, unknownOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
@@ -173,7 +173,15 @@ function tooLarge({ TableName }: Marshalled, limit: string): IdempotencyError {
 /** Between two puts the key's attributes are not known, so only identical items are told apart here. */
 function isSameItem(first: Marshalled, second: Marshalled): boolean {
   if (first.TableName !== second.TableName) return false;
-  const [one, other] = [first.Key ?? first.Item, second.Key ?? second.Item] as [Item, Item];
-  const names = Object.keys(first.Key ?? second.Key ?? { ...one, ...other });
-  return names.every((name) => JSON.stringify(one[name]) === JSON.stringify(other[name]));
+  const one = (first.Key ?? first.Item) as Item;
+  const other = (second.Key ?? second.Item) as Item;
+  const key = first.Key ?? second.Key;
+  for (const name in key ?? one) if (!isSameValue(one[name], other[name])) return false;
+  return key !== undefined || Object.keys(one).length === Object.keys(other).length;
+}
+
+/** Every write is compared with every earlier one, so the usual values are told apart without a copy. */
+function isSameValue(one: AttributeValue | undefined, other: AttributeValue | undefined): boolean {
+  if (one?.S !== other?.S || one?.N !== other?.N) return false;
+  return (one?.S ?? one?.N) !== undefined || JSON.stringify(one) === JSON.stringify(other);
 }

@@ -166,6 +166,24 @@ describe("what would stop a commit", () => {
     expect((await recordsFor(key))[0].status).toBe("failed");
   });
 
+  const [put, bytes] = [(Item) => ({ TableName, Item }), (byte) => Uint8Array.of(byte)];
+  test.each([
+    ["a number", { id: 1 }, { id: 1 }, true],
+    ["bytes", { id: bytes(1) }, { id: bytes(1) }, true],
+    ["members in another order", { id: "a", at: { n: 1 } }, { at: { n: 1 }, id: "a" }, true],
+    ["other bytes", { id: bytes(1) }, { id: bytes(2) }, false],
+    ["a number and its text", { id: 1 }, { id: "1" }, false],
+    ["one more attribute", { id: "a" }, { id: "a", sort: "b" }, false],
+    ["one attribute fewer", { id: "a", sort: "b" }, { id: "a" }, false],
+  ])("two puts are compared by value as they are staged: %s", async (_name, first, second, isRefused) => {
+    const stage = (once) => {
+      once.put(put(first));
+      once.put(put(second));
+      throw new Error("both were staged");
+    };
+    await expect(post(staging(stage), { key })).rejects.toThrow(isRefused ? /same item/ : /both were staged/);
+  });
+
   test("99 writes commit", async () => {
     await post(
       staging((once) => putMany(once, 99)),

@@ -129,9 +129,13 @@ function repeatsItem(run: CapturedRun, writes: Write[]): boolean {
   );
 }
 
+/** Each new write asks again where every pending one goes. */
+const places = new WeakMap<WireInput, ReturnType<typeof locate>>();
+
 function placeOf(run: CapturedRun, input: WireInput): { key: WireItem; id: string } | undefined {
   const schema = run.tables.schema(`${input.TableName}`);
-  const place = schema && locate(input, schema);
+  if (schema && !places.has(input)) places.set(input, locate(input, schema));
+  const place = places.get(input);
   return place?.kind === "located" ? place : undefined;
 }
 
