@@ -6,6 +6,7 @@ import { calls } from "./calls.ts";
 import { capture } from "./capture.ts";
 import { cpu } from "./cpu.ts";
 import { footprint } from "./footprint.ts";
+import { growth } from "./growth.ts";
 import { largeBodies } from "./large-bodies.ts";
 import { publisher } from "./publisher.ts";
 import { latency, throughput } from "./speed.ts";
@@ -19,6 +20,7 @@ const parts: Record<string, (bed: Bed) => Promise<void>> = {
   throughput,
   publisher,
   memory: largeBodies,
+  growth,
   capture,
   batches,
 };
