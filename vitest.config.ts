@@ -8,7 +8,7 @@ const root = fileURLToPath(new URL(".", import.meta.url));
 const lib = join(root, "lib");
 /** These start no Java. */
 const PURE = /\.pure\.test\.ts$/;
-/** These take many seconds for each test: simulations, random programs, every crash, whole processes, full heaps. */
+/** These take many seconds for each test: simulations, random programs, every crash, whole stacks and processes, full heaps. */
 const LONG = /\.long\.test\.ts$/;
 /** Capture, mocks and tracing patch a process for good, so a file that mentions one gets a process of its own. */
 const PATCHES = /awsSdk\(|setUpCapture|vi\.mock\(|mockClient\(|setGlobal/;
@@ -43,8 +43,10 @@ export default defineConfig({
     ],
   },
   test: {
-    // Tests mostly wait for DynamoDB Local, so no core is kept free.
-    maxWorkers: availableParallelism(),
+    // Tests often wait for a timer or for DynamoDB Local.
+    maxWorkers: availableParallelism() + 1,
+    // The SDK makes much short-lived garbage.
+    execArgv: ["--max-semi-space-size=64"],
     projects: [
       ...projects("pure", (path) => PURE.test(path)),
       ...projects("emulator", (path) => !PURE.test(path) && !LONG.test(path)),

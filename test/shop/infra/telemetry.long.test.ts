@@ -121,7 +121,7 @@ test("every metric that the stack's dashboard and alarms name is one that the co
     await playEveryOutcome(kit, () => telemetry);
   });
   const emitted = metrics.map(({ namespace, name, dimensions }) => ({ namespace, name, dimensions }));
-  // The resumer's own are checked on its bundle, in deployment.test.ts.
+  // The resumer's own are checked on its bundle, in deployment.long.test.ts.
   const named = metricsNamedIn(template).filter(({ namespace }) => !/^(AWS\/|Idempotency$)/.test(namespace));
   expect(named.map(({ name }) => name)).toEqual(
     expect.arrayContaining(["UnresolvedPayments", "ProviderRejections", "OutboxLag"]),
