@@ -59,7 +59,7 @@ const WORKS: [name: string, usual: number, requests: number, work: Work][] = [
   [
     "an SQS batch of 100",
     100,
-    1,
+    10,
     (count) => {
       const consume = idempotentBatch((_record, { idempotency }) => putOrders(idempotency, 1), OPTIONS);
       const event = sqsEvent(Array.from({ length: count }, () => JSON.parse(orderBody())));
