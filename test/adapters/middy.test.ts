@@ -291,12 +291,12 @@ describe.each([
   );
 
   test("a timeoutEarlyResponse in the invocation's last milliseconds commits nothing through the middleware", async () => {
-    let remainingMs = 50;
+    let remainingMs = 30_000;
     const timeoutEarlyResponse = () => {
       remainingMs = 5;
       return { statusCode: 408 };
     };
-    const handler = middy({ timeoutEarlyResponse })
+    const handler = middy({ ...EARLY, timeoutEarlyResponse })
       .use(idempotency(options))
       .handler((event, context) => createOrder(event, context).then(never));
     expect(await post(handler, { key }, { getRemainingTimeInMillis: () => remainingMs })).toEqual({ statusCode: 408 });

@@ -55,8 +55,9 @@ test("a webhook's write is pending until its response", async () => {
 test("inside Middy, a handler that has timed out writes nothing", async () => {
   const id = newId();
   const inner = idempotent(() => put({ id }).then(never), capturing);
-  const context = { ...lambdaContext(), getRemainingTimeInMillis: () => 500 };
-  await expect(post(middy().handler(inner), { key: id }, context)).rejects.toThrow(/aborted/);
+  const context = { ...lambdaContext(), getRemainingTimeInMillis: () => 30_000 };
+  const handler = middy({ timeoutEarlyInMillis: 29_500 }).handler(inner);
+  await expect(post(handler, { key: id }, context)).rejects.toThrow(/aborted/);
   expect(await stored(id)).toBeUndefined();
 });
 

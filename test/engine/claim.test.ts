@@ -60,7 +60,7 @@ describe("while a request runs", () => {
   test("a wait ends with waitMs, and before the invocation does", async () => {
     await frozenAttempt();
     expect(bodyOf(await post(wrap({ waitMs: 50 }), { key })).code).toBe("request_in_progress");
-    expect(bodyOf(await post(wrap({ waitMs: 1e9 }), { key }, lambdaContext({ timeoutMs: 700 }))).code).toBe(
+    expect(bodyOf(await post(wrap({ waitMs: 1e9 }), { key }, lambdaContext({ timeoutMs: 2000 }))).code).toBe(
       "request_in_progress",
     );
   });

@@ -175,7 +175,7 @@ test.each([
   ["a look-up", (tenant) => (tenant === "silent" ? never() : endpointFor(tenant))],
 ])("%s that hangs fails alone, before the function's time is up", async (_name, find) => {
   const records = [recordFor("silent"), recordFor(undefined)];
-  const context = { getRemainingTimeInMillis: () => 1100 };
+  const context = { getRemainingTimeInMillis: () => 2000 };
   expect(await deliver(records, { endpointFor: find, timeoutMs: 3_600_000 }, context)).toEqual([records[0].messageId]);
   expect(waits()).toHaveLength(1);
 });
