@@ -3,7 +3,7 @@ import { checkChoice, checkNumber } from "../base/checks.ts";
 import { notify } from "../base/observe.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
 import { type IdempotencyOptions, warnOnce } from "../engine/options.ts";
-import { runOnce } from "../engine/run.ts";
+import { runOnce } from "../engine/protocol.ts";
 import { batchOf } from "../sources/messages/batch-event.ts";
 import { type BatchItem, recordSource } from "../sources/messages/batch-record.ts";
 import { nameConsumer } from "./batch/naming.ts";
@@ -93,8 +93,8 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
       reservesEarly: settings.afterCrash !== "hold",
       onFailure,
       attempt(item, message, inTurn) {
-        const source = storing(recordSource(item, message, settings, doubtedName), settings);
-        return runOnce({ settings, source, invocation, handlerName }, (idempotency) =>
+        const source = recordSource(item, message, settings, doubtedName);
+        return runOnce({ settings, source, hooks: storing(source, settings), invocation, handlerName }, (idempotency) =>
           inTurn(() => recordHandler(item.record as Item, withIdempotency(context, idempotency as Idempotency<Input>))),
         );
       },

@@ -1,8 +1,8 @@
 import { mustBe, type Untyped } from "../base/checks.ts";
 import { invocationOf, type LambdaContext } from "../base/invocation.ts";
-import { enclosingAttempt } from "../engine/attempt.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
-import { runOnce } from "../engine/run.ts";
+import { runOnce } from "../engine/protocol.ts";
+import { enclosingRun } from "../engine/run.ts";
 import { callSource } from "../sources/call.ts";
 import { warnOfNoDeadline } from "./deadline.ts";
 import { adapterSettings } from "./settings.ts";
@@ -54,7 +54,7 @@ export function idempotentFunction<This, Args extends unknown[], Result>(
 
   async function protectedFunction(this: This, ...args: Args): Promise<Untyped> {
     const context = args.find(isLambdaContext);
-    const invocation = (!context && enclosingAttempt()?.request.invocation) || invocationOf(context);
+    const invocation = (!context && enclosingRun()?.request.invocation) || invocationOf(context);
     warnOfNoDeadline(settings, invocation, "Pass Lambda's context as an argument");
     // The context is new on every invocation, so no retry would match.
     const input = args.map((arg) => (arg === context ? undefined : arg));

@@ -1,5 +1,6 @@
 import { deflateRawSync } from "node:zlib";
 import { mustBe, type Untyped } from "../base/checks.ts";
+import type { Hooks } from "../engine/hooks.ts";
 import type { ResumableOptions, Settings } from "../engine/options.ts";
 import { refuse } from "../engine/outcome.ts";
 import type { Source } from "../engine/source.ts";
@@ -25,13 +26,12 @@ export function linked<Wrapped extends object>(link: Link, wrapped: Wrapped): Wr
 }
 
 /** Makes a resumable request's first intent store its event. */
-export function storing(source: Source, { resumable }: Settings): Source {
-  if (!resumable) return source;
+export function storing(source: Source, { resumable }: Settings): Hooks | undefined {
+  if (!resumable) return undefined;
   const { headers = [], keep = [] } = resumable as ResumableOptions;
   // Taken now, because the handler may change its event.
   const json = storableJson(source.event, source.isHttp, [...headers, ...keep]);
   return {
-    ...source,
     beforeCall(_step, { steps }, trace) {
       if (steps) return undefined;
       const request = deflateRawSync(json);

@@ -5,7 +5,7 @@ import type { IdempotencyError } from "../base/errors.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
 import { reportInvalid } from "../engine/identify.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
-import { runOnce } from "../engine/run.ts";
+import { runOnce } from "../engine/protocol.ts";
 import { sourceOf } from "../sources/detect.ts";
 import { type HttpEvent, headerValues, methodOf } from "../sources/http/event.ts";
 import type { HttpResponse } from "../sources/http/response.ts";
@@ -111,7 +111,8 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
     // Two receivers on one route may both be given an event.
     const marks = { ...source.marks, operation: hasSiblings ? name : undefined };
     const verified = { ...source, marks, key: () => id, tenant: source.tenant ?? "", tenantDoubt: undefined };
-    const outcome = await runOnce({ settings, source: storing(verified, settings), invocation }, (idempotency) =>
+    const arrival = { settings, source: verified, hooks: storing(verified, settings), invocation };
+    const outcome = await runOnce(arrival, (idempotency) =>
       call(event, withIdempotency(context, idempotency as Idempotency<Input>)),
     );
     // A sender takes 410 to mean that the endpoint is gone, and stops sending to it.

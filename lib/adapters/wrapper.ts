@@ -3,7 +3,7 @@ import type { Untyped } from "../base/checks.ts";
 import { invalidOptions } from "../base/checks.ts";
 import { nameHandler } from "../engine/marks.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
-import { runOnce } from "../engine/run.ts";
+import { runOnce } from "../engine/protocol.ts";
 import { sourceOf } from "../sources/detect.ts";
 import type { IdempotentContext } from "./context.ts";
 import { withIdempotency } from "./context.ts";
@@ -52,7 +52,7 @@ export function idempotent<Event = Untyped, Result = unknown, Input = unknown>(
     // Under `streamifyResponse`, the stream comes before the context.
     if ("pipe" in Object(context)) throw cannotStream();
     const invocation = invocationUnderMiddy(context, rest[0]);
-    const arrival = { settings, source: storing(source, settings), invocation, handlerName };
+    const arrival = { settings, source, hooks: storing(source, settings), invocation, handlerName };
     const outcome = await runOnce(arrival, async (idempotency) => {
       try {
         return await call(handler, event, withIdempotency(context, idempotency), rest);

@@ -1,15 +1,15 @@
 import { derivedId } from "../format/record.ts";
+import type { CapturedRun } from "./captured-run.ts";
 import type { Answer } from "./dynamodb/answer.ts";
 import { type SdkCall, sharesIdentity } from "./identity.ts";
-import type { CapturedRun } from "./run.ts";
 import { forwardSend } from "./sends/forward.ts";
 
 /** Keeps a send to a queue, topic or bus as outbox entries, where the publisher can make it. */
-export async function answerSend(run: CapturedRun, call: SdkCall): Promise<Answer> {
-  const { request, ownership } = run.attempt;
+export async function answerSend(captured: CapturedRun, call: SdkCall): Promise<Answer> {
+  const { request, attempt } = captured.run;
   const { scope, trace, settings, invocation } = request;
   // Stepping aside commits entries before the key completes, so a later attempt must not come to the same ids.
-  const newId = (): string => derivedId(ownership.record, "event", `send ${ownership.record.attempt} ${run.sends++}`);
+  const newId = (): string => derivedId(attempt.record, "event", `send ${attempt.record.attempt} ${captured.sends++}`);
   const region = await call.client.config.region();
   const contentType = call.request.headers["content-type"];
   const { functionArn } = invocation;
@@ -18,10 +18,10 @@ export async function answerSend(run: CapturedRun, call: SdkCall): Promise<Answe
   if ("reason" in forwarded) return forwarded;
   const TableName = settings.outboxTable ?? process.env.OUTBOX_TABLE;
   if (!TableName) return { why: "cannot be forwarded without an outbox. Call `outbox.grant`, or pass `outboxTable`." };
-  if (!(await sharesIdentity(run.client, call.request))) {
+  if (!(await sharesIdentity(captured.client, call.request))) {
     return { why: "has another region or credentials than the kit, so the publisher cannot send it. Use `once.step`." };
   }
-  if (!run.isCapturing || call.signal?.aborted) return {};
+  if (!captured.isCapturing || call.signal?.aborted) return {};
   const entries = forwarded.items.map((Item) => ({ action: { Put: { TableName, Item } }, eventId: Item.pk?.S }));
-  return run.keep(entries) ?? forwarded.reply;
+  return captured.keep(entries) ?? forwarded.reply;
 }

@@ -2,25 +2,25 @@
 import { invalidOptions } from "../base/checks.ts";
 import type { Attempt } from "../engine/attempt.ts";
 import type { StepOptions } from "../engine/handler-api.ts";
-import type { Ownership } from "../engine/ownership.ts";
+import type { Run } from "../engine/run.ts";
+import { CapturedRun } from "./captured-run.ts";
 import { whyUncapturable } from "./lost-run.ts";
 import { currentRun, shared, uncaptured } from "./process.ts";
-import { CapturedRun } from "./run.ts";
 import { snapshot } from "./snapshot.ts";
 
 /** An abandoned run's calls fail at once, so it mostly ends at once. One that retries them is waited for this long. */
 const UNWIND_MS = 1000;
 
 /** All runs of one invocation have one ownership. */
-const eventRestorers = new WeakMap<Ownership, () => void>();
-const runs = new WeakMap<Attempt, CapturedRun>();
+const eventRestorers = new WeakMap<Attempt, () => void>();
+const runs = new WeakMap<Run, CapturedRun>();
 
-export function runOf(attempt: Attempt): CapturedRun | undefined {
-  return runs.get(attempt);
+export function runOf(run: Run): CapturedRun | undefined {
+  return runs.get(run);
 }
 
-export async function runCaptured(attempt: Attempt, handler: () => unknown): Promise<unknown> {
-  const { ownership, request } = attempt;
+export async function runCaptured(run: Run, handler: () => unknown): Promise<unknown> {
+  const { attempt, request } = run;
   if (request.invocation.durable) {
     throw invalidOptions(
       "A durable function cannot `capture`: a wait would discard the writes of steps that never run again. " +
@@ -28,41 +28,41 @@ export async function runCaptured(attempt: Attempt, handler: () => unknown): Pro
     );
   }
   await currentRun()?.admit({ name: "A handler under capture of its own", isRead: false });
-  if (attempt.runs > 1) eventRestorers.get(ownership)?.();
-  else if (!request.runsOnce) eventRestorers.set(ownership, snapshot(request.source.event, request.input));
+  if (run.number > 1) eventRestorers.get(attempt)?.();
+  else if (!request.runsOnce) eventRestorers.set(attempt, snapshot(request.source.event, request.input));
 
-  const run = new CapturedRun(attempt);
-  runs.set(attempt, run);
-  guardSteps(run);
+  const captured = new CapturedRun(run);
+  runs.set(run, captured);
+  guardSteps(captured);
   let unwinding: NodeJS.Timeout | undefined;
   try {
-    const reason = whyUncapturable(attempt);
-    if (reason) await run.stepAside(reason);
-    if (run.isAbandoned) return undefined;
+    const reason = whyUncapturable(run);
+    if (reason) await captured.stepAside(reason);
+    if (captured.isAbandoned) return undefined;
     return await new Promise((resolve, reject) => {
-      run.abandoned.then(() => {
-        if (!run.hasEnded) unwinding = setTimeout(resolve, UNWIND_MS);
+      captured.abandoned.then(() => {
+        if (!captured.hasEnded) unwinding = setTimeout(resolve, UNWIND_MS);
       });
       shared()
-        .context.run(run, async () => handler())
+        .context.run(captured, async () => handler())
         .then(resolve, reject);
     });
   } finally {
     clearTimeout(unwinding);
-    await run.drain();
+    await captured.drain();
   }
 }
 
 /** A step has its own protection, so its calls pass. Only what is pending must be committed before them. */
-function guardSteps(run: CapturedRun): void {
-  const { context } = run.attempt;
+function guardSteps(captured: CapturedRun): void {
+  const { once: context } = captured.run;
   const { step } = context;
   context.step = <Result>(name: string, options: StepOptions<Result>): Promise<Result> => {
     const why = "begins while writes are pending. Stage them in the step's `prepare`.";
     const admit = (): Promise<void> | undefined =>
-      run.admit({ name: `Step ${JSON.stringify(name)}`, isRead: true, why });
+      captured.admit({ name: `Step ${JSON.stringify(name)}`, isRead: true, why });
     const prepare: typeof options.prepare = async (transaction) => {
-      await shared().context.run(run, () => options.prepare?.(transaction));
+      await shared().context.run(captured, () => options.prepare?.(transaction));
       await admit();
     };
     const start = (): Promise<Result> =>

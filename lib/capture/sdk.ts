@@ -3,12 +3,12 @@ import { Readable } from "node:stream";
 import type { Untyped } from "../base/checks.ts";
 import { errorName } from "../base/errors.ts";
 import { isAwsRead, type OutsideCall } from "./calls.ts";
+import type { CapturedRun } from "./captured-run.ts";
 import { type Answer, answerGet, answerWrite } from "./dynamodb/answer.ts";
 import { isWrite, shortName } from "./dynamodb/requests.ts";
 import { answerSend } from "./forwarding.ts";
 import { type SdkCall, type SdkClient, sharesEndpoint, sharesIdentity } from "./identity.ts";
 import { admitAll, currentRun, openRuns, patchOnce, shared, uncaptured } from "./process.ts";
-import type { CapturedRun } from "./run.ts";
 
 /** A handler may call a credential provider itself. */
 const FETCHES_CREDENTIALS = /^(AssumeRole\w*|GetRoleCredentials|GetCredentialsForIdentity)$/;
@@ -25,14 +25,14 @@ export function interceptSdk(prototype: object | null): boolean {
   patchOnce(base, () => {
     const real = base.send;
     base.send = function send(this: SdkClient, ...args: Untyped[]): unknown {
-      const run = currentRun() as CapturedRun | undefined;
-      if (!run) return real.apply(this, args);
+      const captured = currentRun() as CapturedRun | undefined;
+      if (!captured) return real.apply(this, args);
       const [command, options] = args;
       // With options, even empty ones, a client does not use the middleware chain that it has cached.
       const given = (typeof options === "object" && options) || {};
-      const sent = run.track(async (passed) => {
+      const sent = captured.track(async (passed) => {
         hideCredentialProvider(this);
-        return real.call(intercepted(this, run, given.abortSignal, passed), command, given);
+        return real.call(intercepted(this, captured, given.abortSignal, passed), command, given);
       });
       const callback = args.slice(1).find((arg) => typeof arg === "function");
       if (!callback) return sent;
@@ -54,28 +54,28 @@ function hideCredentialProvider({ config }: SdkClient): void {
 /** A stand-in for one call, so that neither the client nor the command is changed. */
 function intercepted(
   client: SdkClient,
-  run: CapturedRun,
+  captured: CapturedRun,
   signal: AbortSignal | undefined,
   passed: () => void,
 ): SdkClient {
   const middlewareStack = client.middlewareStack.clone();
-  const isLate = run.hasEnded && !run.isCapturing;
+  const isLate = captured.hasEnded && !captured.isCapturing;
   const middleware = (next: Untyped, context: Untyped) => async (args: Untyped) => {
     const { clientName, commandName } = context;
     const operation = `${commandName}`.replace(/Command$/, "");
     const call: SdkCall = { client, clientName, commandName, input: args.input, request: args.request, signal };
     if (!FETCHES_CREDENTIALS.test(operation)) {
-      const answered = run.isCapturing ? await answer(run, operation, call).catch(unreadable) : {};
+      const answered = captured.isCapturing ? await answer(captured, operation, call).catch(unreadable) : {};
       if ("body" in answered) return { response: { ...answered, body: Readable.from([Buffer.from(answered.body)]) } };
       const outside = { ...outsideCall(operation, call), ...answered };
       // The SDK refuses an aborted call by itself, before anything is sent.
-      if (!signal?.aborted) await run.admit(outside);
+      if (!signal?.aborted) await captured.admit(outside);
       // A queue's loop keeps the context of the request that started it: any running request may be behind its write.
       if (isLate && !outside.isRead) await admitAll({ ...outside, why: LATE }, undefined, openRuns());
     }
     passed();
     const result = await uncaptured(() => next(args));
-    emitInRun(result.response?.body, run);
+    emitInRun(result.response?.body, captured);
     return result;
   };
   middlewareStack.add(middleware, { step: "deserialize", priority: "low" });
@@ -83,18 +83,18 @@ function intercepted(
 }
 
 /** A body's events come in the context of the call, which is uncaptured. Their listeners are the handler's code. */
-function emitInRun(body: Untyped, run: CapturedRun): void {
+function emitInRun(body: Untyped, captured: CapturedRun): void {
   const emit = body?.emit;
-  if (emit) body.emit = (...args: unknown[]) => shared().context.run(run, () => emit.apply(body, args));
+  if (emit) body.emit = (...args: unknown[]) => shared().context.run(captured, () => emit.apply(body, args));
 }
 
-async function answer(run: CapturedRun, operation: string, call: SdkCall): Promise<Answer> {
-  if (call.clientName !== "DynamoDBClient") return answerSend(run, call);
+async function answer(captured: CapturedRun, operation: string, call: SdkCall): Promise<Answer> {
+  if (call.clientName !== "DynamoDBClient") return answerSend(captured, call);
   if (/^(Batch)?Execute/.test(operation))
     return { why: "is PartiQL, which capture does not read. Use the item calls." };
-  const isReadBack = operation === "GetItem" && run.pending.length > 0;
+  const isReadBack = operation === "GetItem" && captured.pending.length > 0;
   if (!isWrite(operation) && !isReadBack) return {};
-  if (!(await sharesIdentity(run.client, call.request)) || !(await sharesEndpoint(run.client, call.client))) {
+  if (!(await sharesIdentity(captured.client, call.request)) || !(await sharesEndpoint(captured.client, call.client))) {
     return { why: "has another region, endpoint or credentials than the kit. Give the kit that client, as `client`." };
   }
   if (call.input.ClientRequestToken !== undefined) {
@@ -106,7 +106,7 @@ async function answer(run: CapturedRun, operation: string, call: SdkCall): Promi
   if (Object.keys(wire.Item ?? {}).some((name) => name.endsWith("leaseEndsAtMs"))) {
     return { why: "reserves the key of a protected function inside this one. Call that inside `uncaptured`." };
   }
-  return isReadBack ? answerGet(run, wire, call.signal) : answerWrite(run, operation, wire, call.signal);
+  return isReadBack ? answerGet(captured, wire, call.signal) : answerWrite(captured, operation, wire, call.signal);
 }
 
 /** The kit's own trouble with a call, such as a protocol other than JSON, must never become the call's error. */

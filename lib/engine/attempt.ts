@@ -1,118 +1,115 @@
-import type { Untyped } from "../base/checks.ts";
-import { invalidOptions } from "../base/checks.ts";
-import { IdempotencyError } from "../base/errors.ts";
-import type { Observation, ObservationType } from "../base/observe.ts";
-import type { Span } from "../base/trace.ts";
-import { derivedId } from "../format/record.ts";
-import type { AttemptView } from "./attempt-view.ts";
-import { requestStorage } from "./current.ts";
-import type { Idempotency, StepOptions, Transaction } from "./handler-api.ts";
+import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import type { KeyRecord } from "../format/record.ts";
+import type { Changes } from "../format/transitions.ts";
+import { held, released } from "../format/transitions.ts";
+import type { Written } from "../store/key-table.ts";
+import { canTakeOver, outcomeForDuplicate, stateFor, storeUnavailable } from "./duplicate.ts";
 import type { KeyedRequest } from "./identify.ts";
-import type { Exit } from "./outcome.ts";
-import { thrown } from "./outcome.ts";
-import type { Ownership } from "./ownership.ts";
-import { StepRunner } from "./steps/runner.ts";
-import { StagedTransaction } from "./transaction.ts";
+import type { Outcome } from "./outcome.ts";
 
-const MOST_IDS_KEPT = 100;
+export type LetGo = "release" | "held";
 
-/** Leads from a `context.idempotency` back to its attempt, through a function, so that logging the one shows nothing of the other. */
-const ATTEMPT = Symbol.for("lambda-idempotency-kit.attempt");
-
-function attemptOf(context: Untyped): Attempt | undefined {
-  const attempt = context?.[ATTEMPT]?.();
-  return attempt?.hasEnded ? undefined : attempt;
+/** One holding of a key, from its reservation to its end: how it writes, and how it lets go. */
+export interface Attempt {
+  /** As last written. */
+  record: KeyRecord;
+  /** Why no step can run, if none can. */
+  forbidsSteps?: string | undefined;
+  write(changesTo: (record: KeyRecord) => Changes, actions: TransactWriteItem[]): Promise<Written>;
+  /** Ends without a commit. Gives `outcome`, unless another attempt has completed this key. */
+  letGo(how: LetGo, reason: string, outcome: Outcome): Promise<Outcome>;
+  /** A write was blocked by this record of another attempt. */
+  lost(found: KeyRecord | undefined): Promise<Outcome>;
 }
 
-/** The attempt whose handler is calling, while it lasts. */
-export function enclosingAttempt(): Attempt | undefined {
-  return attemptOf(requestStorage().getStore());
+/** The record is in the table, and every write is fenced on the one before. */
+export function reservedKey(request: KeyedRequest, record: KeyRecord): Attempt {
+  // Steps may run side by side, but each write needs the fence that the last one set.
+  let lastWrite: Promise<unknown> = Promise.resolve();
+
+  const self: Attempt = {
+    record,
+    write(changesTo, actions) {
+      const write = async (): Promise<Written> => {
+        const written = await request.table.change(self.record, changesTo(self.record), actions);
+        if (written.kind === "written") self.record = written.record;
+        return written;
+      };
+      const next = lastWrite.then(write, write);
+      lastWrite = next;
+      return next;
+    },
+    async letGo(how, reason, outcome) {
+      const changesTo = how === "held" ? held : released;
+      // A release that fails must not hide why the attempt ended. The lease runs out instead.
+      const written = await self
+        .write((latest) => changesTo(latest, reason, request.settings.ttlSeconds), [])
+        .catch(() => undefined);
+      const { attempt } = record;
+      if (written?.kind === "written") {
+        const transition = how === "held" ? undefined : "processing->failed";
+        request.report(how, {
+          attempt,
+          reason,
+          transition,
+          ...(outcome.kind === "thrown" && { error: outcome.error }),
+        });
+      }
+      if (written?.kind === "unavailable") storeUnavailable(written, request);
+      if (written?.kind !== "blocked") return outcome;
+      request.report("lost_key", { attempt });
+      return stateFor(written.record, request) === "completed" ? outcomeForDuplicate(written.record, request) : outcome;
+    },
+    lost(found) {
+      request.report("lost_key", { attempt: record.attempt });
+      return outcomeForDuplicate(found, request);
+    },
+  };
+  return self;
 }
 
-/** A second layer of the kit round the same key would take the first for a duplicate, and the handler would never run. */
-export function refuseSecondLayer({ invocation, settings, pk }: KeyedRequest): void {
-  const outer = attemptOf(invocation.enclosing);
-  if (outer?.request.pk === pk && outer.request.settings !== settings) {
-    throw invalidOptions("Two layers of the kit protect this request. Remove the outer one.");
-  }
+/** For `reserve: "at-commit"`: the record enters the table with the commit, or not at all. */
+export function unreservedKey(request: KeyedRequest, record: KeyRecord): Attempt {
+  const { table } = request;
+  return {
+    record,
+    forbidsSteps: 'cannot run with `reserve: "at-commit"`',
+    // Without a reservation, finding the key taken is how an ordinary duplicate ends.
+    lost: (found) => outcomeForDuplicate(found, request),
+    async write(changesTo, actions) {
+      const next = { ...record, ...changesTo(record) };
+      const written = await table.create(next, actions);
+      const found = written.kind === "blocked" ? written.record : undefined;
+      if (!found || found.steps || !canTakeOver(stateFor(found, request))) return written;
+      // A deploy that still reserved first left this record behind.
+      const { pk: _pk, ...replacement } = next;
+      return table.change(found, replacement, actions);
+    },
+    async letGo(_how, reason, outcome) {
+      // A duplicate's run can fail just because the first one committed, and must then get the first one's response.
+      const found = await table.read(request.pk);
+      if (found.kind === "unavailable") return storeUnavailable(found, request);
+      if (["completed", "mismatch"].includes(stateFor(found.record, request))) {
+        return outcomeForDuplicate(found.record, request);
+      }
+      request.report("release", { attempt: 1, reason });
+      return outcome;
+    },
+  };
 }
 
-/** One run of the handler: what it is given, and what it has staged so far. */
-export class Attempt implements AttemptView {
-  readonly request: KeyedRequest;
-  readonly ownership: Ownership;
-  readonly span: Span;
-  readonly ids: Set<string> = new Set();
-  readonly steps: StepRunner = new StepRunner(this);
-  /** Commits with the result. */
-  readonly staged: StagedTransaction;
-  /** The handler's `context.idempotency`. */
-  readonly context: Idempotency;
-  /** How many times this invocation has run the handler, this run included. */
-  readonly runs: number;
-  /** Why a write, an event or a step was refused. The rest of the request must not commit without it. */
-  spoiledBy: unknown;
-  hasEnded = false;
-
-  constructor(request: KeyedRequest, ownership: Ownership, span: Span, runs = 1) {
-    const { record } = ownership;
-    this.request = request;
-    this.ownership = ownership;
-    this.span = span;
-    this.runs = runs;
-    this.staged = new StagedTransaction(this, "commit");
-    const itself = (): Attempt => this;
-    const own: Omit<Idempotency, keyof Transaction> & { [ATTEMPT]: unknown } = {
-      [ATTEMPT]: itself,
-      key: record.key,
-      tenant: record.tenant,
-      input: request.input,
-      attempt: record.attempt,
-      id: (name) => {
-        const id = derivedId(record, "id", name);
-        if (this.ids.size < MOST_IDS_KEPT) this.ids.add(id);
-        return id;
-      },
-      step: <Result>(name: string, options: StepOptions<Result>) => {
-        const result = this.steps.run(name, options);
-        // A step that the handler did not wait for must not take the process down.
-        result.catch(() => {});
-        return result as Promise<Result>;
-      },
-    };
-    this.context = Object.assign(own, this.staged.api);
-  }
-
-  /** Never rejects. */
-  run(handler: (idempotency: Idempotency) => unknown): Promise<Exit> {
-    const { capture } = this.request.settings;
-    const call = (): unknown => requestStorage().run(this.context, handler, this.context);
-    const work = async (): Promise<Exit> => ({
-      kind: "result",
-      result: await (capture && !this.request.isDisabled ? capture.run(this, call) : call()),
-    });
-    return this.span.run(work).catch(thrown);
-  }
-
-  orSpoil(call: () => void): void {
-    const { warn, invocation } = this.request;
-    warn(invocation.durable && "Stage outside `context.step`, which is skipped after a wait.");
-    try {
-      call();
-    } catch (error) {
-      this.spoiledBy ??= error;
-      throw error;
-    }
-  }
-
-  assertOpen(): void {
-    if (this.hasEnded || this.steps.interruption || this.request.invocation.hasTimedOut()) {
-      throw new IdempotencyError("attempt_ended", "This attempt has ended or timed out, and can stage nothing more.");
-    }
-    if (this.spoiledBy) throw this.spoiledBy;
-  }
-
-  report(type: ObservationType, details?: Partial<Observation>): void {
-    this.request.report(type, { attempt: this.ownership.record.attempt, ...details });
-  }
+/** For `IDEMPOTENCY_DISABLED`: there is no record, and what is staged is sent by itself. */
+export function noKey(request: KeyedRequest, record: KeyRecord): Attempt {
+  request.warn("IDEMPOTENCY_DISABLED is set: every duplicate runs. Unset it outside tests.");
+  const self: Attempt = {
+    ...unreservedKey(request, record),
+    forbidsSteps: undefined,
+    async write(changesTo, actions) {
+      const changes = changesTo(self.record);
+      const failure = actions.length ? await request.table.sendWithoutRecord(actions) : undefined;
+      return failure ?? { kind: "written", record: Object.assign(record, changes) };
+    },
+    letGo: async (_how, _reason, outcome) => outcome,
+  };
+  return self;
 }

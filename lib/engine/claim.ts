@@ -2,12 +2,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { KeyRecord } from "../format/record.ts";
 import { type Lease, reserved, takenOver } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
+import type { Attempt } from "./attempt.ts";
+import { noKey, reservedKey, unreservedKey } from "./attempt.ts";
 import { canTakeOver, outcomeForDuplicate, stateFor, storeUnavailable } from "./duplicate.ts";
 import type { KeyedRequest } from "./identify.ts";
 import { warnOfRedrive } from "./identify.ts";
 import { type Outcome, retryLater } from "./outcome.ts";
-import type { Ownership } from "./ownership.ts";
-import { noKey, reservedKey, unreservedKey } from "./ownership.ts";
 
 /** Each lost race shows a newer record; a request that loses this many is told to come back. */
 const MOST_CLAIMS = 4;
@@ -15,7 +15,7 @@ const MOST_CLAIMS = 4;
 const ANSWER_MS = 500;
 
 /** Gives the key to this request, or else the request's outcome. */
-export async function claim(request: KeyedRequest): Promise<Ownership | Outcome> {
+export async function claim(request: KeyedRequest): Promise<Attempt | Outcome> {
   const { settings, former } = request;
   if (request.isDisabled) return request.invalid ?? noKey(request, newRecord(request));
   if (former && former.pk !== request.pk) {
@@ -38,7 +38,7 @@ export async function claim(request: KeyedRequest): Promise<Ownership | Outcome>
   return claimed;
 }
 
-async function reserve(request: KeyedRequest): Promise<Ownership | Outcome> {
+async function reserve(request: KeyedRequest): Promise<Attempt | Outcome> {
   const { table, settings, invocation } = request;
   const startedAtMs = Date.now();
   const answerAtMs = startedAtMs + invocation.remainingMs() - ANSWER_MS;

@@ -3,45 +3,47 @@ import { startSpan } from "../base/trace.ts";
 import { completed, withEvents } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
 import { packResponse, responseJson } from "../store/responses.ts";
-import type { AttemptView, Failure } from "./attempt-view.ts";
 import type { KeyedRequest } from "./identify.ts";
+import type { Obstacle, RunView } from "./run-view.ts";
 import type { Verdict } from "./source.ts";
 import { classify } from "./source.ts";
 import type { Staged } from "./transaction.ts";
 /** Stores the result with what was staged, in one write. Gives the reason if that did not go through. */
 export async function commit(
-  attempt: AttemptView,
+  run: RunView,
   result: unknown,
   verdict: Verdict,
   staged: Staged,
-): Promise<Failure | undefined> {
-  const { request, ownership } = attempt;
+): Promise<Obstacle | undefined> {
+  const { request, attempt } = run;
   const { settings, table } = request;
-  const { record } = ownership;
+  const { record } = attempt;
   const isKept = !request.isKeyless && !isStream(result) && !isStream((result as Untyped)?.body);
   const stored = settings.redact && result !== undefined ? await redacted(result, request) : { result };
   const json = isKept && stored && responseJson(stored.result);
   const changes = completed(record, settings.ttlSeconds);
   const packed = json ? packResponse(json, record, changes.expiresAt, table.layout, staged.room) : undefined;
-  const ids = verdict.kind === "success" ? [...attempt.ids] : [];
+  const ids = verdict.kind === "success" ? [...run.ids] : [];
   const storedVerdict = settings.redact ? stored && classify(request.source, stored.result) : verdict;
   const created = storedVerdict?.createdResource;
   const made = (created && request.isKeyless ? request.source.loggable?.(created) : created) ?? ids[0];
   Object.assign(changes, packed?.attributes, made && { made }, ids[0] && { ids }, withEvents(record, staged.eventIds));
 
+  if (request.hooks?.resumer === "abandon") changes.abandoned = true;
+
   const span = startSpan(settings.tracer, "commit", request.trace, { "db.system.name": "aws.dynamodb" });
   const actions = [...staged.actions, ...(packed?.parts ?? [])];
   let written: Written | undefined;
   try {
-    written = await span.run(() => ownership.write(() => changes, actions));
+    written = await span.run(() => attempt.write(() => changes, actions));
   } finally {
     span.end(written?.kind !== "written");
   }
   if (written.kind !== "written") return staged.explain(written);
   if (!request.isKeyless) settings.cache?.keep(written.record);
-  attempt.report("commit", { made, transition: "processing->completed" });
+  run.report("commit", { made, transition: "processing->completed" });
   if (!packed && !request.isKeyless)
-    attempt.report("not_replayable", { made, reason: stored ? undefined : "redact_failed" });
+    run.report("not_replayable", { made, reason: stored ? undefined : "redact_failed" });
   return undefined;
 }
 

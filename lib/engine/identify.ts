@@ -9,6 +9,7 @@ import type { KeyRecord } from "../format/record.ts";
 import { partitionKey } from "../format/record.ts";
 import { dynamoDb } from "../store/client.ts";
 import { KeyTable } from "../store/key-table.ts";
+import type { Hooks } from "./hooks.ts";
 import { hashMarks } from "./marks.ts";
 import { type Settings, warnOnce } from "./options.ts";
 import { type Refused, refuse } from "./outcome.ts";
@@ -23,6 +24,7 @@ export interface Arrival {
   settings: Settings;
   source: Source;
   invocation: Invocation;
+  hooks?: Hooks | undefined;
   /** From `nameHandler`. */
   handlerName?: string;
   /** The adapter cannot run the handler twice in one invocation. */

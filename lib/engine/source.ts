@@ -1,8 +1,6 @@
 import type { TraceContext } from "../base/trace.ts";
 import type { Payload } from "../fingerprint/payload.ts";
-import type { KeyRecord } from "../format/record.ts";
-import type { Changes } from "../format/transitions.ts";
-import type { Outcome, Refused } from "./outcome.ts";
+import type { Exit, Outcome } from "./outcome.ts";
 
 /** One request, from whichever service it came. Nothing in the engine asks which. */
 export interface Source {
@@ -32,6 +30,8 @@ export interface Source {
   trace?: TraceContext;
   /** How to read a handler's result. Default: every result is a success. */
   classify?(result: unknown): Verdict;
+  /** The 4xx status that a thrown error stands for, if it has one. */
+  statusOfError?(error: unknown): number | undefined;
   /** A `createdResource` without what must not be logged. */
   loggable?(createdResource: string): string | undefined;
   /** Puts back what a `redact` dropped and a replay needs. */
@@ -40,8 +40,6 @@ export interface Source {
   asResult?(answer: unknown): Promise<unknown>;
   /** Says what is safe to store of the event. */
   isHttp?: boolean;
-  /** Asked before each intent of a step. Gives what to store with it, or a refusal, and then no call is made. */
-  beforeCall?(step: string, record: KeyRecord, trace: TraceContext | undefined): Changes | Refused | undefined;
   /** Puts an outcome in the source's own terms: the value to return, or a throw. */
   respond(outcome: Outcome): unknown;
 }
@@ -54,8 +52,8 @@ export interface Source {
 export type Marks = Record<string, unknown>;
 
 export interface Verdict {
-  /** A `final-error` is stored like a `success`. A `retryable` result is not, so that a retry runs again. */
-  kind: "success" | "final-error" | "retryable";
+  /** A `final-error` is stored like a `success`. ending.ts says what becomes of the other two. */
+  kind: "success" | "final-error" | "passing_4xx" | "failure";
   /** For the record's history, such as `status 503`. */
   label?: string;
   /** What the result says it made. */
@@ -64,4 +62,13 @@ export interface Verdict {
 
 export function classify(source: Source, result: unknown): Verdict {
   return source.classify?.(result) ?? { kind: "success" };
+}
+
+export function verdictOn(source: Source, exit: Exit): Verdict {
+  if (exit.kind === "result") return classify(source, exit.result);
+  return { kind: source.statusOfError?.(exit.error) ? "passing_4xx" : "failure" };
+}
+
+export function isFinal({ kind }: Verdict): boolean {
+  return kind === "success" || kind === "final-error";
 }

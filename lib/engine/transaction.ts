@@ -9,8 +9,8 @@ import { outboxItem } from "../format/outbox-event.ts";
 import { derivedId } from "../format/record.ts";
 import { translationOf } from "../store/client.ts";
 import type { NotWritten } from "../store/key-table.ts";
-import type { AttemptView, ConditionResult, Failure } from "./attempt-view.ts";
 import type { Transaction, WriteOptions } from "./handler-api.ts";
+import type { ConditionResult, Obstacle, RunView } from "./run-view.ts";
 
 // DynamoDB allows 100 actions and 4 MiB. The key's record takes one action and, response aside, under 140 KB.
 const MAX_ACTIONS = 99;
@@ -41,23 +41,23 @@ export class StagedTransaction {
   readonly eventIds: string[] = [];
   readonly #writes: Marshalled[] = [];
   readonly #conditionResults: unknown[] = [];
-  readonly #attempt: AttemptView;
+  readonly #run: RunView;
   readonly #name: string;
   #bytes = 0;
   #sealed = false;
 
   /** Plain functions, so that a handler can destructure them. */
   readonly api: Transaction = {
-    put: (input, options) => this.#attempt.orSpoil(() => this.#stage("Put", input, options)),
-    update: (input, options) => this.#attempt.orSpoil(() => this.#stage("Update", input, options)),
-    delete: (input, options) => this.#attempt.orSpoil(() => this.#stage("Delete", input, options)),
-    check: (input, options) => this.#attempt.orSpoil(() => this.#stage("ConditionCheck", input, options)),
-    emit: (type, data, options) => this.#attempt.orSpoil(() => this.#emit(type, data, options)),
+    put: (input, options) => this.#run.orSpoil(() => this.#stage("Put", input, options)),
+    update: (input, options) => this.#run.orSpoil(() => this.#stage("Update", input, options)),
+    delete: (input, options) => this.#run.orSpoil(() => this.#stage("Delete", input, options)),
+    check: (input, options) => this.#run.orSpoil(() => this.#stage("ConditionCheck", input, options)),
+    emit: (type, data, options) => this.#run.orSpoil(() => this.#emit(type, data, options)),
   };
 
   /** `name` keeps the ids of one transaction's events apart from another's. */
-  constructor(attempt: AttemptView, name: string) {
-    this.#attempt = attempt;
+  constructor(run: RunView, name: string) {
+    this.#run = run;
     this.#name = name;
   }
 
@@ -72,12 +72,12 @@ export class StagedTransaction {
   }
 
   /** For failed conditions, finds the first `onConditionFailed` among their writes. */
-  explain(written: NotWritten): Failure {
+  explain(written: NotWritten): Obstacle {
     return written.kind === "condition-failed" ? { kind: written.kind, ask: () => this.#ask(written) } : written;
   }
 
   async #ask(written: NotWritten & { kind: "condition-failed" }): Promise<ConditionResult> {
-    const { client } = this.#attempt.request.settings;
+    const { client } = this.#run.request.settings;
     for (const { position, item } of written.failed) {
       const given = this.#conditionResults[position];
       const isFunction = typeof given === "function";
@@ -93,14 +93,14 @@ export class StagedTransaction {
   }
 
   #emit(type: string, data: unknown, options: EmitOptions = {}): void {
-    const { request, ownership, ids } = this.#attempt;
+    const { request, attempt, ids } = this.#run;
     const { settings, scope, trace } = request;
     const { version, subject = scope.resource || ids.values().next().value } = options;
     request.warn(unknownOptions(options, ["subject", "version"]));
     // A unit test has no outbox.
     if (request.isDisabled && !(settings.outboxTable || process.env.OUTBOX_TABLE)) return;
     const position = this.eventIds.length;
-    const id = derivedId(ownership.record, "event", `${this.#name} ${position}`);
+    const id = derivedId(attempt.record, "event", `${this.#name} ${position}`);
     this.#add("Put", {
       TableName: tableName(settings.outboxTable, "outboxTable", "OUTBOX_TABLE"),
       Item: outboxItem({ id, type, data, position, subject, version }, scope, trace),
@@ -117,7 +117,7 @@ export class StagedTransaction {
     const write: Marshalled = { ...input };
     const part = action === "Put" ? "Item" : "Key";
     if (!write.TableName || !write[part]) throw invalidWrite(`A ${action} needs a TableName and its ${part}.`);
-    const { settings, warn } = this.#attempt.request;
+    const { settings, warn } = this.#run.request;
     const known = [...WRITE_MEMBERS, part];
     if (action === "Update") known.push("UpdateExpression");
     const ignored = unknownOptions(input, known);
@@ -137,7 +137,7 @@ export class StagedTransaction {
   }
 
   #add(action: keyof TransactWriteItem, write: Marshalled, options?: WriteOptions): void {
-    this.#attempt.assertOpen();
+    this.#run.assertOpen();
     if (this.#sealed) {
       throw new IdempotencyError("attempt_ended", "This step's transaction has been sent. Stage inside `prepare`.");
     }

@@ -57,7 +57,7 @@ export function arrivalOf(link: Link, record: KeyRecord, stored: StoredRequest, 
       classify(result) {
         const status = source.isHttp && doubtfulStatus(result);
         return status
-          ? { kind: "retryable", label: `resumed to ${Object(result).statusCode}` }
+          ? { kind: "failure", label: `resumed to ${Object(result).statusCode}` }
           : classify(source, result);
       },
       loggable: source.loggable,

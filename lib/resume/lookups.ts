@@ -1,5 +1,4 @@
 import { IdempotencyError } from "../base/errors.ts";
-import type { Idempotency } from "../engine/handler-api.ts";
 import type { KeyRecord, StepRecord } from "../format/record.ts";
 
 /** Keeps one try from beginning anything: until a step is done, its steps only look their calls up. */
@@ -19,19 +18,16 @@ export class Lookups {
     throw beginsNothing();
   }
 
-  /** Once a call is refused, the try throws, whatever the handler made of that. */
-  async run(once: Idempotency, handler: () => unknown): Promise<unknown> {
-    const { step } = once;
-    once.step = (name, options) => {
-      const result = step(name, options);
-      this.#steps.push(
-        result.then(
-          () => (this.#hasResult = true),
-          () => {},
-        ),
-      );
-      return result;
+  onStep(result: Promise<unknown>): void {
+    const noteResult = (): void => {
+      this.#hasResult = true;
     };
+    // The handler is told why a step failed. Here it only matters that the step is over.
+    this.#steps.push(result.then(noteResult, () => {}));
+  }
+
+  /** Once a call is refused, the try throws, whatever the handler made of that. */
+  async run(handler: () => unknown): Promise<unknown> {
     const result = (async () => handler())();
     await result.catch(() => {});
     if (!this.#refused.size) return result;

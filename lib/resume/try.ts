@@ -3,10 +3,8 @@ import type { Link } from "../adapters/resumable.ts";
 import { errorName } from "../base/errors.ts";
 import { invocationOf, type LambdaContext } from "../base/invocation.ts";
 import type { Observation } from "../base/observe.ts";
-import type { Rerun } from "../engine/ending.ts";
-import type { Outcome } from "../engine/outcome.ts";
-import { runOnce } from "../engine/run.ts";
-import { classify } from "../engine/source.ts";
+import { runOnce } from "../engine/protocol.ts";
+import { classify, isFinal } from "../engine/source.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { NOT_BEGUN } from "../format/resume.ts";
 import { abandon } from "./abandon.ts";
@@ -35,15 +33,20 @@ export async function tryRequest(link: Link, record: KeyRecord, context: LambdaC
     isInvalid ||= seen.reason === "invalid_payload";
     return link.settings.observe(seen);
   };
-  arrival.source.beforeCall = (name, latest) => {
-    stored.assertNothingMissed();
-    return lookups.beforeCall(name, latest);
+  arrival.hooks = {
+    resumer: "resume",
+    beforeRun({ attempt }) {
+      if (attempt <= record.attempt) throw new RangeError("The key has expired since the resumer read it.");
+    },
+    beforeCall(name, latest) {
+      stored.assertNothingMissed();
+      return lookups.beforeCall(name, latest);
+    },
+    onStep: (result) => lookups.onStep(result),
   };
 
-  let outcome: Outcome | Rerun = await runOnce(arrival, async (once) => {
-    if (once.attempt <= record.attempt) throw new RangeError("The key has expired since the resumer read it.");
-    Object.assign(once, { isResumed: true });
-    const result = await lookups.run(once, () => link.call(stored.event, withIdempotency(context, once)));
+  let outcome = await runOnce(arrival, async (once) => {
+    const result = await lookups.run(() => link.call(stored.event, withIdempotency(context, once)));
     stored.assertNothingMissed();
     answer = result;
     return result;
@@ -55,9 +58,9 @@ export async function tryRequest(link: Link, record: KeyRecord, context: LambdaC
   if (unmade && !hasClient && !onAbandoned) return { kind: "failed", reason: NOT_BEGUN };
   if (unmade) outcome = await abandon(arrival, unmade, onAbandoned);
 
-  if (outcome.kind === "replay" || outcome.kind === "rerun") return { kind: "overtaken" };
+  if (outcome.kind === "replay") return { kind: "overtaken" };
   const verdict = outcome.kind === "result" ? classify(arrival.source, outcome.result) : undefined;
-  if (verdict && verdict.kind !== "retryable") return { kind: unmade ? "abandoned" : "resumed" };
+  if (verdict && isFinal(verdict)) return { kind: unmade ? "abandoned" : "resumed" };
 
   const error = outcome.kind === "result" ? undefined : outcome.kind === "thrown" ? outcome.error : outcome.refusal;
   const reason = verdict?.label ?? errorName(error);

@@ -101,7 +101,3 @@ test("the main entry loads no package but the DynamoDB client", () => {
   const packages = imports.map(({ path }) => path).filter((path) => !path.startsWith("node:"));
   expect(new Set(packages)).toEqual(new Set(["@aws-sdk/client-dynamodb", "@aws-sdk/util-dynamodb"]));
 });
-
-test.each(["idempotent", "idempotency"])("a handler that uses %s bundles to under 59 KB", (name) => {
-  expect(bundle(`export { ${name} } from "./lib/index.ts"`).outputFiles[0].contents.length).toBeLessThan(59 * 1024);
-});

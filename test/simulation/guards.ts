@@ -102,13 +102,13 @@ const GUARDS = {
     story: "ticket",
     seed: 1,
     breaks: "the outside world sees effects in the order written",
-    edits: [["capture/run.ts", 'if (this.#state === "direct") return undefined;', "return undefined;"]],
+    edits: [["capture/captured-run.ts", 'if (this.#state === "direct") return undefined;', "return undefined;"]],
   },
   "capture's mark": {
     story: "ticket",
     seed: 1,
     breaks: "no crash repeats a handler's own effects",
-    edits: [["capture/run.ts", "steppedAside(record, holds)", "({})"]],
+    edits: [["capture/captured-run.ts", "steppedAside(record, holds)", "({})"]],
   },
   "the hold": {
     story: "mail",

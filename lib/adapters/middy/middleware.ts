@@ -1,11 +1,11 @@
 import type { Untyped } from "../../base/checks.ts";
 import { invalidOptions } from "../../base/checks.ts";
-import type { Attempt } from "../../engine/attempt.ts";
 import { nameHandler } from "../../engine/marks.ts";
 import type { IdempotencyOptions } from "../../engine/options.ts";
 import type { Exit, Outcome } from "../../engine/outcome.ts";
 import { thrown } from "../../engine/outcome.ts";
-import { begin, end } from "../../engine/run.ts";
+import { begin, end } from "../../engine/protocol.ts";
+import type { Run } from "../../engine/run.ts";
 import type { Source } from "../../engine/source.ts";
 import { requestMethod, sourceOf } from "../../sources/detect.ts";
 import { asResponse, type HttpResponse } from "../../sources/http/response.ts";
@@ -29,7 +29,7 @@ export interface IdempotencyMiddleware<Event, Input> {
 type Ending = (response: unknown) => unknown;
 
 /** Middy runs the handler, so the kit cannot run it again. */
-const endOnce = end as (attempt: Attempt, exit: Exit) => Promise<Outcome>;
+const endOnce = end as (run: Run, exit: Exit) => Promise<Outcome>;
 
 /**
  * The Middy middleware. `.use` it after authorization, which a replay would otherwise skip.
@@ -84,7 +84,7 @@ export function idempotency<Event = unknown, Input = unknown>(
       : Object.assign(new Error("Not an error: replayed."), { name: "IdempotentReplay" });
   }
 
-  function letHandlerRun(request: MiddyRequest, source: Source, attempt: Attempt): void {
+  function letHandlerRun(request: MiddyRequest, source: Source, run: Run): void {
     const isHttp = requestMethod(request.event, settings);
     const inPlaceOf = (response: unknown, outcome: Outcome): unknown => {
       const ours = source.respond(outcome);
@@ -93,9 +93,9 @@ export function idempotency<Event = unknown, Input = unknown>(
         : ours;
     };
 
-    request.context = withIdempotency(request.context, attempt.context);
+    request.context = withIdempotency(request.context, run.once);
     endings.set(request, async (response) =>
-      inPlaceOf(response, await endOnce(attempt, { kind: "result", result: response })),
+      inPlaceOf(response, await endOnce(run, { kind: "result", result: response })),
     );
     let skippedTo: unknown;
     watch(request, {
@@ -105,9 +105,9 @@ export function idempotency<Event = unknown, Input = unknown>(
       },
       onThrow(error) {
         if (!takeEnding(request)) return undefined;
-        noteMiddyTimeout(error, attempt.request.invocation);
+        noteMiddyTimeout(error, run.request.invocation);
         // Started now, because an inner `onError` that throws would skip ours.
-        const ended = endOnce(attempt, thrown(error));
+        const ended = endOnce(run, thrown(error));
         endings.set(request, async (response) => {
           const outcome = await ended;
           if (outcome.kind === "thrown" && outcome.error === error) return response;
@@ -115,7 +115,7 @@ export function idempotency<Event = unknown, Input = unknown>(
           return inPlaceOf(response, outcome) ?? null;
         });
         // The kit will respond: CORS needs a response to decorate, and the error handler must not report a 500.
-        return isHttp && attempt.steps.interruption ? { statusCode: 503, headers: {} } : undefined;
+        return isHttp && run.interruption ? { statusCode: 503, headers: {} } : undefined;
       },
     });
   }
@@ -137,7 +137,7 @@ export function idempotency<Event = unknown, Input = unknown>(
         handlerName,
         runsOnce: true,
       });
-      if (begun.kind === "won") letHandlerRun(request, source, begun.attempt);
+      if (begun.kind === "won") letHandlerRun(request, source, begun.run);
       else respondAtOnce(request, source, begun);
     },
     after: endRequest,

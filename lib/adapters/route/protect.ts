@@ -4,7 +4,7 @@ import { invalidOptions } from "../../base/checks.ts";
 import { invocationOf, type LambdaContext } from "../../base/invocation.ts";
 import type { Idempotency } from "../../engine/handler-api.ts";
 import type { Settings } from "../../engine/options.ts";
-import { runOnce } from "../../engine/run.ts";
+import { runOnce } from "../../engine/protocol.ts";
 import type { Source } from "../../engine/source.ts";
 import type { HttpEvent } from "../../sources/http/event.ts";
 import { fromLattice } from "../../sources/http/lattice.ts";

@@ -2,11 +2,11 @@
 // whatever depends on the pending writes is decided after the last one.
 import { errorName } from "../../base/errors.ts";
 import type { OutsideCall } from "../calls.ts";
+import type { CapturedRun } from "../captured-run.ts";
 import type { Applied, ConditionFailed, TableSchema, WireInput, WireItem } from "../expressions/index.ts";
 import { evaluateBlindWrite, evaluateWrite, isBlind, locate } from "../expressions/index.ts";
 import type { PendingWrite } from "../pending.ts";
 import { shared } from "../process.ts";
-import type { CapturedRun } from "../run.ts";
 import { guardOfFailure } from "./failed-guard.ts";
 import { conditionFailed, type Reply, success, transactionCancelled } from "./replies.ts";
 import { shortName, type Write, writesOf } from "./requests.ts";
@@ -19,7 +19,7 @@ const SECOND_WRITE = "touches an item that this request has already written. Mer
 const CHANGE_IT = "Change the call, or stage the write with `once`.";
 
 export async function answerWrite(
-  run: CapturedRun,
+  captured: CapturedRun,
   operation: string,
   body: WireInput,
   signal?: AbortSignal,
@@ -37,32 +37,34 @@ export async function answerWrite(
   }
 
   const sharesTable = (write: Write): boolean =>
-    pendingIn(run, write.table).length > 0 || writes.some((other) => other !== write && other.table === write.table);
+    pendingIn(captured, write.table).length > 0 ||
+    writes.some((other) => other !== write && other.table === write.table);
   // A bad key that only the commit finds abandons the run, and failing its next query would break a driver's connection.
   const needsSchema = (write: Write): boolean => needsItem(write) || sharesTable(write) || uncancellable !== undefined;
-  const undescribed = (): Write[] => writes.filter((write) => !run.tables.schema(write.table) && needsSchema(write));
+  const undescribed = (): Write[] =>
+    writes.filter((write) => !captured.tables.schema(write.table) && needsSchema(write));
   let items: (WireItem | undefined)[] = [];
   try {
     if (writes.some(needsItem)) {
-      await Promise.all(undescribed().map(({ table }) => run.tables.describe(table)));
-      if (repeatsItem(run, writes)) return { why: SECOND_WRITE };
+      await Promise.all(undescribed().map(({ table }) => captured.tables.describe(table)));
+      if (repeatsItem(captured, writes)) return { why: SECOND_WRITE };
       items = await Promise.all(
         writes.map((write) => {
-          const key = needsItem(write) && placeOf(run, write.input)?.key;
-          return key ? run.tables.read(write.table, key, signal) : undefined;
+          const key = needsItem(write) && placeOf(captured, write.input)?.key;
+          return key ? captured.tables.read(write.table, key, signal) : undefined;
         }),
       );
     }
-    while (undescribed().length) await Promise.all(undescribed().map(({ table }) => run.tables.describe(table)));
+    while (undescribed().length) await Promise.all(undescribed().map(({ table }) => captured.tables.describe(table)));
   } catch (error) {
     return unreadable(error);
   }
-  if (!run.isCapturing || signal?.aborted) return {};
-  if (repeatsItem(run, writes)) return { why: SECOND_WRITE };
+  if (!captured.isCapturing || signal?.aborted) return {};
+  if (repeatsItem(captured, writes)) return { why: SECOND_WRITE };
 
   const results: (Applied | ConditionFailed)[] = [];
   for (const [at, write] of writes.entries()) {
-    const schema = run.tables.schema(write.table);
+    const schema = captured.tables.schema(write.table);
     const result = needsItem(write)
       ? evaluateWrite(write.action, write.input, items[at], schema as TableSchema)
       : evaluateBlindWrite(write.action, write.input, schema);
@@ -78,46 +80,52 @@ export async function answerWrite(
       readBack,
     }));
     const members = operation === "BatchWriteItem" ? { UnprocessedItems: {} } : { Attributes: results[0]?.attributes };
-    return run.keep(kept) ?? success(members);
+    return captured.keep(kept) ?? success(members);
   }
   // With nothing pending, a failed condition is an ordinary read: it was true of the table at that moment.
   const isTransaction = operation === "TransactWriteItems";
   const failure = isTransaction ? transactionCancelled(results) : conditionFailed(first as ConditionFailed);
-  if (!run.pending.length) return failure;
-  const guard = !isTransaction && guardFor(run, writes[0] as Write, items[0]);
+  if (!captured.pending.length) return failure;
+  const guard = !isTransaction && guardFor(captured, writes[0] as Write, items[0]);
   if (!guard) return { why: "fails a condition while other writes are pending. Put them all in one transaction." };
-  return run.keep([guard]) ?? failure;
+  return captured.keep([guard]) ?? failure;
 }
 
 /** Only the first get is answered. A handler that asks again may be waiting for someone else to change the item. */
-export async function answerGet(run: CapturedRun, input: WireInput, signal?: AbortSignal): Promise<Answer> {
+export async function answerGet(captured: CapturedRun, input: WireInput, signal?: AbortSignal): Promise<Answer> {
   const table = `${input.TableName}`;
-  if (!pendingIn(run, table).length) return {};
+  if (!pendingIn(captured, table).length) return {};
   try {
-    if (!run.tables.schema(table)) await run.tables.describe(table);
+    if (!captured.tables.schema(table)) await captured.tables.describe(table);
   } catch (error) {
     return unreadable(error);
   }
-  const id = placeOf(run, input)?.id;
-  const written = run.pending.find((write) => write.input?.TableName === table && placeOf(run, write.input)?.id === id);
-  if (!run.isCapturing || signal?.aborted || id === undefined || !written?.readBack) return {};
-  const read = written.readBack(input, run.tables.schema(table) as TableSchema);
+  const id = placeOf(captured, input)?.id;
+  const written = captured.pending.find(
+    (write) => write.input?.TableName === table && placeOf(captured, write.input)?.id === id,
+  );
+  if (!captured.isCapturing || signal?.aborted || id === undefined || !written?.readBack) return {};
+  const read = written.readBack(input, captured.tables.schema(table) as TableSchema);
   if (read.kind === "unsure") return { why: `cannot be answered in process: ${read.reason}. ${CHANGE_IT}` };
   Object.assign(written, { action: sdkAction(read.commit), readBack: undefined });
   return success({ Item: read.item });
 }
 
-function guardFor(run: CapturedRun, { input, table }: Write, item: WireItem | undefined): PendingWrite | undefined {
-  const key = placeOf(run, input)?.key;
-  const guard = key && guardOfFailure(input, key, item, run.tables.schema(table) as TableSchema);
+function guardFor(
+  captured: CapturedRun,
+  { input, table }: Write,
+  item: WireItem | undefined,
+): PendingWrite | undefined {
+  const key = placeOf(captured, input)?.key;
+  const guard = key && guardOfFailure(input, key, item, captured.tables.schema(table) as TableSchema);
   return guard && { action: sdkAction(guard), input };
 }
 
-function repeatsItem(run: CapturedRun, writes: Write[]): boolean {
-  const inputs = run.pending.flatMap(({ input }) => (input ? [input] : []));
+function repeatsItem(captured: CapturedRun, writes: Write[]): boolean {
+  const inputs = captured.pending.flatMap(({ input }) => (input ? [input] : []));
   const earlier = inputs.length;
   inputs.push(...writes.map(({ input }) => input));
-  const ids = inputs.map((input) => placeOf(run, input)?.id);
+  const ids = inputs.map((input) => placeOf(captured, input)?.id);
   return inputs.some(
     (input, at) =>
       at >= earlier &&
@@ -132,15 +140,15 @@ function repeatsItem(run: CapturedRun, writes: Write[]): boolean {
 /** Each new write asks again where every pending one goes. */
 const places = new WeakMap<WireInput, ReturnType<typeof locate>>();
 
-function placeOf(run: CapturedRun, input: WireInput): { key: WireItem; id: string } | undefined {
-  const schema = run.tables.schema(`${input.TableName}`);
+function placeOf(captured: CapturedRun, input: WireInput): { key: WireItem; id: string } | undefined {
+  const schema = captured.tables.schema(`${input.TableName}`);
   if (schema && !places.has(input)) places.set(input, locate(input, schema));
   const place = places.get(input);
   return place?.kind === "located" ? place : undefined;
 }
 
-function pendingIn(run: CapturedRun, table: string): PendingWrite[] {
-  return run.pending.filter(({ input }) => input?.TableName === table);
+function pendingIn(captured: CapturedRun, table: string): PendingWrite[] {
+  return captured.pending.filter(({ input }) => input?.TableName === table);
 }
 
 function unreadable(error: unknown): Answer {

@@ -2,34 +2,32 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { checkNumber, unknownOptions } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import type { StepRecord } from "../../format/record.ts";
-import type { AttemptView, Failure } from "../attempt-view.ts";
 import type { StepOptions } from "../handler-api.ts";
 import { warnOfRedrive } from "../identify.ts";
+import type { Obstacle, RunView } from "../run-view.ts";
 import type { Verdict } from "../source.ts";
 import { runStep } from "./step.ts";
 
 /** Steps that run side by side are not reached in the same order every time. */
 const REACH_WITHIN_MS = 1000;
 
-/** Runs one attempt's steps, and knows whether they let it commit. */
+/** Runs one run's steps, and knows whether they let it commit. */
 export class StepRunner {
-  /** Set when a step could not go on. */
-  interruption: Failure | undefined;
   running = 0;
-  readonly #attempt: AttemptView;
+  readonly #run: RunView;
   readonly #reached: string[] = [];
   readonly #finished: string[] = [];
 
-  constructor(attempt: AttemptView) {
-    this.#attempt = attempt;
+  constructor(run: RunView) {
+    this.#run = run;
   }
 
   async run(name: string, options: StepOptions<unknown>): Promise<unknown> {
-    const attempt = this.#attempt;
-    attempt.assertOpen();
-    attempt.orSpoil(() => this.#check(name, options));
-    const interrupt = (failure: Failure, cause?: unknown): never => {
-      this.interruption ??= failure;
+    const run = this.#run;
+    run.assertOpen();
+    run.orSpoil(() => this.#check(name, options));
+    const interrupt = (obstacle: Obstacle, cause?: unknown): never => {
+      run.interruption ??= obstacle;
       const message = `Step ${JSON.stringify(name)} cannot go on. The kit answers this request.`;
       throw new IdempotencyError("attempt_ended", message, { cause });
     };
@@ -40,12 +38,12 @@ export class StepRunner {
       const isNew = !this.#recorded.some((step) => step.name === name);
       const missed = isNew && (await this.#neverReached());
       if (missed) {
-        attempt.request.warn(
+        run.request.warn(
           `Step ${JSON.stringify(name)} came before the recorded ${JSON.stringify(missed)}. Keep steps' names and order, or resolve the key.`,
         );
         interrupt({ kind: "step-unknown", step: missed });
       }
-      const result = await runStep(attempt, name, options, interrupt);
+      const result = await runStep(run, name, options, interrupt);
       this.#finished.push(name);
       return result;
     } finally {
@@ -54,7 +52,7 @@ export class StepRunner {
   }
 
   /** Why the handler's result must not be stored, if a step is the reason. */
-  blocksCommit(verdict: Verdict | undefined): Failure | undefined {
+  blocksCommit(verdict: Verdict | undefined): Obstacle | undefined {
     // A retry that gives an error before reaching a finished step has mistaken that step's effect for somebody else's.
     const unsettled = this.#recorded.find(
       ({ name, status }) => !this.#finished.includes(name) && (status === "open" || verdict?.kind === "final-error"),
@@ -63,22 +61,24 @@ export class StepRunner {
   }
 
   get #recorded(): StepRecord[] {
-    return this.#attempt.ownership.record.steps ?? [];
+    // The calls of a request that is being abandoned are known not to have been made.
+    return this.#run.request.hooks?.resumer === "abandon" ? [] : (this.#run.attempt.record.steps ?? []);
   }
 
   async #neverReached(): Promise<string | undefined> {
     const missed = (): string | undefined => this.#recorded.find(({ name }) => !this.#reached.includes(name))?.name;
-    const patienceMs = Math.min(REACH_WITHIN_MS, this.#attempt.request.invocation.remainingMs() / 4);
+    const patienceMs = Math.min(REACH_WITHIN_MS, this.#run.request.invocation.remainingMs() / 4);
     for (let waitedMs = 0; missed() && waitedMs < patienceMs; waitedMs += 50) await sleep(50);
     return missed();
   }
 
   #check(name: string, options: Partial<StepOptions<unknown>>): void {
-    const { ownership, request } = this.#attempt;
+    const { attempt, request } = this.#run;
     const refuseIf = (isWrong: unknown, what: unknown): void => {
       if (isWrong) throw new IdempotencyError("invalid_step", `Step ${JSON.stringify(name)} ${what}.`);
     };
-    refuseIf(ownership.forbidsSteps, ownership.forbidsSteps);
+    refuseIf(attempt.forbidsSteps, attempt.forbidsSteps);
+    refuseIf(request.hooks?.resumer === "abandon", "cannot run in `onAbandoned`");
     refuseIf(!/^.{1,100}$/.test(name ?? ""), "needs a name of 1 to 100 characters");
     refuseIf(this.#reached.includes(name), "was already called: give each call its own name");
     refuseIf(!options.run || !options.recover, "needs `run` and `recover`");

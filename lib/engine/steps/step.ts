@@ -3,23 +3,23 @@ import type { ObservationType } from "../../base/observe.ts";
 import { usableMs, within } from "../../base/time.ts";
 import { derivedId, fitsRecord, MAX_STEPS_BYTES, type StepRecord } from "../../format/record.ts";
 import { type Changes, withEvents, withStep } from "../../format/transitions.ts";
-import type { AttemptView, Failure } from "../attempt-view.ts";
 import type { Recovery, StepOptions } from "../handler-api.ts";
+import type { Obstacle, RunView } from "../run-view.ts";
 import { StagedTransaction } from "../transaction.ts";
 
 const DEFAULT_SETTLE_MS = 30_000;
 
 /** Stores the intent, makes the call, stores its result. `interrupt` throws, to stop the handler. */
 export async function runStep(
-  attempt: AttemptView,
+  run: RunView,
   name: string,
   options: StepOptions<unknown>,
-  interrupt: (failure: Failure, cause?: unknown) => never,
+  interrupt: (obstacle: Obstacle, cause?: unknown) => never,
 ): Promise<unknown> {
-  const { ownership, request } = attempt;
+  const { attempt, request } = run;
   const { timeoutMs, settleMs = DEFAULT_SETTLE_MS } = options;
-  const stepKey = derivedId(ownership.record, "step", name);
-  const nextDeadlineMs = (): number => (timeoutMs ? Math.ceil(Date.now() + timeoutMs) : ownership.record.leaseEndsAtMs);
+  const stepKey = derivedId(attempt.record, "step", name);
+  const nextDeadlineMs = (): number => (timeoutMs ? Math.ceil(Date.now() + timeoutMs) : attempt.record.leaseEndsAtMs);
 
   // A call is given up while the caller can still be told, even if its own deadline is later.
   const timeUntil = (deadlineMs: number): number =>
@@ -28,13 +28,13 @@ export async function runStep(
     interrupt({ kind: "step-unknown", step: name, retryAfterMs, cause }, cause);
 
   async function save(step: StepRecord, prepare?: typeof options.prepare, more?: Changes): Promise<void> {
-    const staged = new StagedTransaction(attempt, `step ${name}`);
+    const staged = new StagedTransaction(run, `step ${name}`);
     await prepare?.(staged.api);
     staged.seal();
-    const written = await ownership.write((record) => {
+    const written = await attempt.write((record) => {
       // Checked in its turn: the write before may have been another step's failed condition, whose result is about to be stored.
-      attempt.assertOpen();
-      return { ...withStep(record, step), ...withEvents(record, staged.eventIds), ids: [...attempt.ids], ...more };
+      run.assertOpen();
+      return { ...withStep(record, step), ...withEvents(record, staged.eventIds), ids: [...run.ids], ...more };
     }, staged.actions);
     if (written.kind !== "written") interrupt(staged.explain(written));
   }
@@ -42,15 +42,15 @@ export async function runStep(
   async function saveResult(intent: StepRecord, value: unknown, how: ObservationType): Promise<unknown> {
     const done: StepRecord = { ...intent, status: "done", notDone: undefined, result: jsonOf(name, value) };
     const tooLarge = `Step results may total ${MAX_STEPS_BYTES} bytes. Return less from ${name}.`;
-    if (fitsRecord([...(ownership.record.steps ?? []).filter((step) => step.name !== name), done])) await save(done);
+    if (fitsRecord([...(attempt.record.steps ?? []).filter((step) => step.name !== name), done])) await save(done);
     // Refusing it on every retry would leave the key stuck. The step stays open, so a later attempt looks it up again.
     else if (how === "step_recovered") request.warn(tooLarge);
     else throw new IdempotencyError("invalid_step", tooLarge);
-    attempt.report(how, { step: name });
+    run.report(how, { step: name });
     return resultOf(done);
   }
 
-  const earlier = ownership.record.steps?.find((step) => step.name === name);
+  const earlier = attempt.record.steps?.find((step) => step.name === name);
   if (earlier?.status === "done") return resultOf(earlier);
   if (earlier) {
     // Measured before asking: an answer that was true while the call was still in flight proves nothing.
@@ -67,7 +67,7 @@ export async function runStep(
     if (!isNotDone || unsettledMs > 0) giveUp(found === "not-done" ? unsettledMs : 0, cause);
   }
 
-  const more = request.source.beforeCall?.(name, ownership.record, request.trace);
+  const more = request.hooks?.beforeCall?.(name, attempt.record, request.trace);
   if (more && "kind" in more) return interrupt(more);
   const intent: StepRecord = {
     name,
@@ -77,8 +77,8 @@ export async function runStep(
     runs: (earlier?.runs ?? 0) + 1,
   };
   await save(intent, earlier ? undefined : options.prepare, more);
-  attempt.assertOpen();
-  attempt.report("step_started", { step: name });
+  run.assertOpen();
+  run.report("step_started", { step: name });
   // A process frozen since its intent has no time left, and makes no call: another attempt may have called in its place.
   const value = await within(timeUntil(intent.deadlineMs), (signal) => options.run(stepKey, signal)).catch((cause) =>
     giveUp(0, cause),

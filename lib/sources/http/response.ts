@@ -44,9 +44,17 @@ export function classifyResponse(result: unknown): Verdict {
   const willPass =
     [409, 423].includes(status) &&
     (headerValues(response, "retry-after")[0] || /"request_in_progress"/.test(`${response.body}`));
-  if (willPass || !isStoredStatus(status)) return { kind: "retryable", label: `status ${status}` };
+  if (status >= 500) return { kind: "failure", label: `status ${status}` };
+  if (willPass || !isStoredStatus(status)) return { kind: "passing_4xx", label: `status ${status}` };
   if (status >= 400) return { kind: "final-error" };
   return { kind: "success", createdResource: headerValues(response, "location")[0]?.slice(0, MAX_LOCATION_LENGTH) };
+}
+
+/** Middy's errors have a `statusCode`. Hono's and Express's have a `status`. */
+export function statusOfError(error: unknown): number | undefined {
+  const { status, statusCode = status } = (error ?? {}) as { status?: unknown; statusCode?: unknown };
+  const code = Number(statusCode);
+  return Number.isInteger(code) && code >= 400 && code < 500 ? code : undefined;
 }
 
 export function replayResponse(result: unknown, event: HttpEvent): HttpResponse {

@@ -7,7 +7,7 @@ import { payloadOf } from "./body.ts";
 import { type HttpEvent, headerValues, queryOf, routeOf } from "./event.ts";
 import { callerOf } from "./identity.ts";
 import { keyFromHeader } from "./key-header.ts";
-import { classifyResponse, refusalResponse, replayResponse } from "./response.ts";
+import { classifyResponse, refusalResponse, replayResponse, statusOfError } from "./response.ts";
 
 export function httpSource(event: HttpEvent, method: string, settings: Settings): Source {
   const { route, resource } = routeOf(event);
@@ -31,6 +31,7 @@ export function httpSource(event: HttpEvent, method: string, settings: Settings)
     resource,
     trace: traceContext(headerValues(event, "traceparent")[0], headerValues(event, "tracestate")[0]),
     classify: classifyResponse,
+    statusOfError,
     // The query of a `Location` can be a credential, as in a presigned URL.
     loggable: (location) => location.split(/[?#]/)[0],
     mendRedacted(redacted: Untyped, result: Untyped) {

@@ -64,7 +64,7 @@ function queueSource(event: { Records: SQSRecord[] }): Source {
 }
 
 function reportVerdict(hasFailed: boolean): Verdict {
-  return hasFailed ? { kind: "retryable", label: "batchItemFailures" } : { kind: "success" };
+  return hasFailed ? { kind: "failure", label: "batchItemFailures" } : { kind: "success" };
 }
 
 export function messageSource(event: unknown, { id, payload, tenant = "", trace, marks }: Message): Source {

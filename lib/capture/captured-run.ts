@@ -5,11 +5,11 @@ import { channel } from "node:diagnostics_channel";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { IdempotencyError } from "../base/errors.ts";
-import type { Attempt } from "../engine/attempt.ts";
-import type { Failure } from "../engine/attempt-view.ts";
 import type { Captured } from "../engine/capture.ts";
-import { canRerun } from "../engine/ending.ts";
 import type { Exit } from "../engine/outcome.ts";
+import { canRerun } from "../engine/rerun.ts";
+import type { Run } from "../engine/run.ts";
+import type { Obstacle } from "../engine/run-view.ts";
 import { classify, type Source } from "../engine/source.ts";
 import type { Staged } from "../engine/transaction.ts";
 import type { KeyRecord } from "../format/record.ts";
@@ -17,7 +17,7 @@ import { type Changes, steppedAside, withEvents } from "../format/transitions.ts
 import { dynamoDb } from "../store/client.ts";
 import { type OutsideCall, reasonFor } from "./calls.ts";
 import { Tables } from "./dynamodb/tables.ts";
-import { isLostRace, lostRace, MOST_RUNS, rejected, withoutCapture } from "./lost-run.ts";
+import { isLostRace, LOST_RACE, rejected, withoutCapture } from "./lost-run.ts";
 import { eventIdsOf, fits, type PendingWrite, roomLeft } from "./pending.ts";
 import { type GatedRun, openRuns, RUNS_CHANNEL, shared, uncaptured } from "./process.ts";
 
@@ -34,7 +34,7 @@ const MOST_REFUSALS = 1000;
 const TOO_MUCH = "is more than one transaction holds: 99 writes and 4 MB. Split the request.";
 
 export class CapturedRun implements Captured, GatedRun {
-  readonly attempt: Attempt;
+  readonly run: Run;
   /** The kit's. */
   readonly client: DynamoDBClient;
   readonly tables: Tables;
@@ -53,9 +53,9 @@ export class CapturedRun implements Captured, GatedRun {
   #hasWarned = false;
   #refusals = 0;
 
-  constructor(attempt: Attempt) {
-    this.attempt = attempt;
-    this.client = dynamoDb(attempt.request.settings.client);
+  constructor(run: Run) {
+    this.run = run;
+    this.client = dynamoDb(run.request.settings.client);
     this.tables = new Tables(this.client);
     this.#decided = new Promise((resolve) => {
       this.#decide = resolve;
@@ -80,12 +80,12 @@ export class CapturedRun implements Captured, GatedRun {
   }
 
   hasTimedOut(): boolean {
-    return this.attempt.request.invocation.hasTimedOut();
+    return this.run.request.invocation.hasTimedOut();
   }
 
   /** Keeps all of `writes` pending, or says why it keeps none. */
   keep(writes: PendingWrite[]): { why: string } | undefined {
-    if (!fits([...this.pending, ...writes], this.attempt.staged.room)) return { why: TOO_MUCH };
+    if (!fits([...this.pending, ...writes], this.run.staged.room)) return { why: TOO_MUCH };
     this.pending.push(...writes);
     return undefined;
   }
@@ -107,10 +107,10 @@ export class CapturedRun implements Captured, GatedRun {
   admitAtOnce(call: OutsideCall): Error | undefined {
     const reason = reasonFor(call);
     // The pending writes cannot be committed first, so the handler starts again and makes them itself.
-    if (this.isCapturing && this.pending.length && canRerun(this.attempt, MOST_RUNS))
-      this.#abandon(withoutCapture(this.attempt, reason));
+    if (this.isCapturing && this.pending.length && canRerun(this.run, "restart"))
+      this.#abandon(withoutCapture(this.run, reason));
     // Another request may have won what this one was told it had won.
-    else if (this.isCapturing && this.pending.some(isConditional)) this.#abandon(lostRace(this.attempt));
+    else if (this.isCapturing && this.pending.some(isConditional)) this.#abandon(LOST_RACE);
     else if (this.isCapturing) this.stepAside(reason);
     return this.isAbandoned ? this.#refusal(call) : undefined;
   }
@@ -118,12 +118,12 @@ export class CapturedRun implements Captured, GatedRun {
   /** Commits what is pending, and marks the record. Never rejects. */
   async stepAside(reason: string): Promise<void> {
     if (!this.isCapturing) return this.#decided;
-    const { settings, isKeyless } = this.attempt.request;
+    const { settings, isKeyless } = this.run.request;
     // No retry can find the record of a request without a key, so a hold would only page someone.
     const holds = settings.afterCrash !== "rerun" && !isKeyless;
     const failure = await this.#flush((record) => steppedAside(record, holds));
     if (failure) return this.#abandon(failure);
-    this.#asKit(() => this.attempt.report("unprotected", { reason }));
+    this.#asKit(() => this.run.report("unprotected", { reason }));
     channel(RUNS_CHANNEL).publish({ reason });
     this.#become("direct");
   }
@@ -148,29 +148,29 @@ export class CapturedRun implements Captured, GatedRun {
       await nextTurn();
     }
     if (!this.isCapturing) return this.#decided;
-    if (!fits(this.pending, this.attempt.staged.room)) await this.stepAside(`What is captured and staged ${TOO_MUCH}`);
+    if (!fits(this.pending, this.run.staged.room)) await this.stepAside(`What is captured and staged ${TOO_MUCH}`);
     else this.#state = "committing";
   }
 
-  async commit(staged: Staged, commit: (all: Staged) => Promise<Failure | undefined>): Promise<Failure | undefined> {
+  async commit(staged: Staged, commit: (all: Staged) => Promise<Obstacle | undefined>): Promise<Obstacle | undefined> {
     const writes = this.pending.splice(0);
     const failure = await commit({
       actions: [...staged.actions, ...writes.map(({ action }) => action)],
       eventIds: [...staged.eventIds, ...eventIdsOf(writes)],
       room: roomLeft(writes, staged.room),
       explain: (written) =>
-        writes.length && isLostRace(written, staged.actions.length) ? lostRace(this.attempt) : staged.explain(written),
+        writes.length && isLostRace(written, staged.actions.length) ? LOST_RACE : staged.explain(written),
     }).catch((error) => {
       if (!writes.length) throw error;
-      return rejected(this.attempt, error);
+      return rejected(this.run, error);
     });
     if (failure && writes.length) this.#become("abandoned");
     if (!failure && this.#state === "committing") this.#become("direct");
     return failure;
   }
 
-  async commitIfRefused(exit: Exit): Promise<Failure | undefined> {
-    if (!this.pending.length || !isUnstoredRefusal(exit, this.attempt.request.source)) return undefined;
+  async commitIfRefused(exit: Exit): Promise<Obstacle | undefined> {
+    if (!this.pending.length || !isUnstoredRefusal(exit, this.run.request.source)) return undefined;
     const failure = await this.#flush(() => ({}));
     this.#become(failure ? "abandoned" : "direct");
     return failure;
@@ -179,30 +179,30 @@ export class CapturedRun implements Captured, GatedRun {
   close(isRerun: boolean): void {
     const discarded = this.pending.splice(0).length;
     if (this.#state === "committing") this.#become(discarded || isRerun ? "abandoned" : "direct");
-    if (!discarded || this.attempt.steps.interruption) return;
+    if (!discarded || this.run.interruption) return;
     const what = `${discarded} captured ${discarded > 1 ? "writes were" : "write was"} discarded, since the request failed.`;
-    this.attempt.report("warning", {
+    this.run.report("warning", {
       reason: `${what} A write that must outlive a failure belongs in \`uncaptured\`.`,
     });
   }
 
-  async #flush(mark: (record: KeyRecord) => Changes): Promise<Failure | undefined> {
+  async #flush(mark: (record: KeyRecord) => Changes): Promise<Obstacle | undefined> {
     this.#state = "committing";
-    const { ownership } = this.attempt;
+    const { attempt } = this.run;
     const writes = this.pending.splice(0);
     // The caller has been told that this request failed. The engine leaves its key alone.
-    if (this.hasTimedOut()) return lostRace(this.attempt);
+    if (this.hasTimedOut()) return LOST_RACE;
     try {
       const written = await this.#asKit(() =>
-        ownership.write(
+        attempt.write(
           (record) => ({ ...mark(record), ...withEvents(record, eventIdsOf(writes)) }),
           writes.map(({ action }) => action),
         ),
       );
       if (written.kind === "written") return undefined;
-      return isLostRace(written) ? lostRace(this.attempt) : (written as Failure);
+      return isLostRace(written) ? LOST_RACE : (written as Obstacle);
     } catch (error) {
-      return rejected(this.attempt, error);
+      return rejected(this.run, error);
     }
   }
 
@@ -211,8 +211,8 @@ export class CapturedRun implements Captured, GatedRun {
     return this.#engineContext.runInAsyncScope(() => uncaptured(work));
   }
 
-  #abandon(failure: Failure): void {
-    this.attempt.steps.interruption ??= failure;
+  #abandon(failure: Obstacle): void {
+    this.run.interruption ??= failure;
     this.#become("abandoned");
   }
 
@@ -225,11 +225,11 @@ export class CapturedRun implements Captured, GatedRun {
 
   #refusal({ name }: OutsideCall): Error {
     this.#refusals++;
-    const message = `${name} was not sent: this run of the handler is over, and its writes were discarded.`;
+    const message = `${name} was not sent: this captured of the handler is over, and its writes were discarded.`;
     if (this.hasEnded && !this.#hasWarned) {
       this.#hasWarned = true;
       const reason = `${message} Await the call, or start work that outlives a request inside \`uncaptured\`.`;
-      this.#asKit(() => this.attempt.report("warning", { reason }));
+      this.#asKit(() => this.run.report("warning", { reason }));
     }
     return new IdempotencyError("attempt_ended", message);
   }

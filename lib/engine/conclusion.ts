@@ -1,0 +1,129 @@
+// Puts every way in which a run can be over into the few words that ending.ts decides by.
+import { errorName } from "../base/errors.ts";
+import { storeUnavailable } from "./duplicate.ts";
+import type { RunResult } from "./ending.ts";
+import { dataChanged, type Exit, inProgress, type Outcome, refuse, retryLater, thrown } from "./outcome.ts";
+import type { RerunCause } from "./rerun.ts";
+import type { Run } from "./run.ts";
+import type { ConditionResult, Obstacle } from "./run-view.ts";
+import { verdictOn } from "./source.ts";
+
+const AFTER_STEP = 'After a step, `onConditionFailed` must be "rerun", or a function in a later `prepare`.';
+const NO_STATUS = "`onConditionFailed` gave no `statusCode`, so the client may be told 200. Give it a whole response.";
+const CONFLICT = "A condition of this request did not hold. Nothing was changed.";
+
+export interface Conclusion {
+  result: RunResult;
+  /** What the caller gets, unless the ending has an answer of its own. */
+  outcome: Outcome;
+  /** For the record's history and the log: a code, a status or an error's name. */
+  reason: string;
+  /** The outcome is the handler's own final answer, so what it staged commits with it. */
+  keepsStaged?: boolean;
+  /** Given for a `stale` result. */
+  rerunCause?: RerunCause;
+}
+
+/** Another attempt has the key, so there is nothing left to end. */
+export type KeyLost = Extract<Obstacle, { kind: "blocked" }>;
+
+export async function concludeExit(run: Run, exit: Exit): Promise<Conclusion | KeyLost> {
+  // The handler may still be running.
+  if (run.request.invocation.hasTimedOut()) return timedOut(run, exit);
+  if (run.interruption) return concludeObstacle(run, run.interruption);
+
+  const verdict = verdictOn(run.request.source, exit);
+  if (verdict.kind === "passing_4xx" || verdict.kind === "failure") return answered(run, exit);
+  if (run.spoiledBy) {
+    // The handler caught the refusal of a write. The rest must not commit, nor be taken for a success.
+    const outcome = verdict.kind === "success" ? thrown(run.spoiledBy) : exit;
+    return { result: "uncommitted", outcome, reason: errorName(run.spoiledBy) };
+  }
+  const unsettledStep = run.steps.blocksCommit(verdict);
+  if (unsettledStep) return concludeObstacle(run, unsettledStep);
+  return { ...answered(run, exit), keepsStaged: true };
+}
+
+export async function concludeObstacle(run: Run, obstacle: Obstacle): Promise<Conclusion | KeyLost> {
+  switch (obstacle.kind) {
+    case "blocked":
+      return obstacle;
+    case "step-unknown": {
+      // An outside call may have been made. The retry looks it up.
+      const { step, retryAfterMs, cause } = obstacle;
+      run.report("step_unknown", { step, reason: cause ? errorName(cause) : undefined, error: cause });
+      return { result: "uncommitted", outcome: callUnknown(retryAfterMs, cause), reason: "outcome_unknown" };
+    }
+    case "lost-race":
+      if (run.attempt.record.steps) return conflictAfterStep();
+      return { result: "stale", rerunCause: "lost_race", outcome: dataChanged(), reason: "lost_race" };
+    case "restart":
+      return { result: "stale", rerunCause: "restart", outcome: obstacle.otherwise, reason: obstacle.reason };
+    case "refused":
+      return { result: "uncommitted", outcome: obstacle, reason: obstacle.refusal.code };
+    case "mistake":
+      return mistaken(obstacle.error);
+    case "unavailable": {
+      const { why } = obstacle;
+      // After a conflict or throttling, nothing was applied. Any other write may yet land.
+      const result = why === "unknown" ? "unknown" : "uncommitted";
+      const reason = why === "conflict" ? "transaction_conflict" : why;
+      return { result, outcome: storeUnavailable(obstacle, run.request), reason };
+    }
+    case "condition-failed":
+      return obstacle
+        .ask()
+        .then((asked) => concludeFailedCondition(run, asked))
+        .catch(mistaken);
+  }
+}
+
+async function concludeFailedCondition(run: Run, { result, isInformed }: ConditionResult): Promise<Conclusion> {
+  const { attempt, request, steps } = run;
+  const hasSteps = attempt.record.steps !== undefined;
+  if (result === "rerun") {
+    const reason = hasSteps ? "conflict_after_step" : "lost_race";
+    return { result: "stale", rerunCause: "asked", outcome: dataChanged(), reason };
+  }
+  if (hasSteps && (!isInformed || steps.blocksCommit({ kind: "final-error" }))) {
+    if (result !== undefined) request.warn(AFTER_STEP);
+    return conflictAfterStep();
+  }
+  if (result === undefined) {
+    return { result: "uncommitted", outcome: refuse("business_conflict", CONFLICT), reason: "business_conflict" };
+  }
+  // The write's `onConditionFailed` takes the place of the result, and of all that was staged.
+  const replacement = (await request.source.asResult?.(result)) ?? result;
+  if (request.source.isHttp && !Object(replacement).statusCode) request.warn(NO_STATUS);
+  return answered(run, { kind: "result", result: replacement });
+}
+
+function answered({ request }: Run, exit: Exit): Conclusion {
+  const { kind, label } = verdictOn(request.source, exit);
+  const result = kind === "success" || kind === "final-error" ? "final" : kind;
+  return { result, outcome: exit, reason: exit.kind === "thrown" ? errorName(exit.error) : (label ?? kind) };
+}
+
+/** Money may have moved, so no error is final. The client's retry reads the new state. */
+function conflictAfterStep(): Conclusion {
+  return { result: "uncommitted", outcome: dataChanged(), reason: "conflict_after_step" };
+}
+
+function mistaken(error: unknown): Conclusion {
+  return { result: "uncommitted", outcome: thrown(error), reason: errorName(error) };
+}
+
+function timedOut(run: Run, exit: Exit): Conclusion {
+  run.report("timeout");
+  return { result: "unknown", outcome: answerAfterTimeout(run, exit), reason: "timeout" };
+}
+
+/** A result that was not stored must not be taken for a final one. */
+function answerAfterTimeout(run: Run, exit: Exit): Outcome {
+  if (exit.kind === "thrown") return run.interruption ? callUnknown() : exit;
+  return answered(run, exit).result === "final" ? inProgress() : exit;
+}
+
+function callUnknown(retryAfterMs?: number, cause?: unknown): Outcome {
+  return retryLater("outcome_unknown", "The outcome of an outside call is not known yet.", retryAfterMs, cause);
+}

@@ -1,0 +1,48 @@
+// One request, from top to bottom. Start reading here.
+import { startSpan } from "../base/trace.ts";
+import { claim } from "./claim.ts";
+import { finish, type Rerun } from "./finish.ts";
+import type { Idempotency } from "./handler-api.ts";
+import { type Arrival, identify, operationOf } from "./identify.ts";
+import { type Exit, type Outcome, thrown } from "./outcome.ts";
+import { Run, refuseSecondLayer } from "./run.ts";
+
+export type Begun = { kind: "won"; run: Run } | Outcome;
+
+/** For an adapter that calls the handler itself. One that cannot calls `begin`, and `end` when the handler is done. */
+export async function runOnce(arrival: Arrival, handler: (idempotency: Idempotency) => unknown): Promise<Outcome> {
+  const begun = await begin(arrival);
+  if (begun.kind !== "won") return begun;
+  for (let { run } = begun; ; run = run.next()) {
+    const outcome = await end(run, await run.call(handler));
+    if (outcome.kind !== "rerun") return outcome;
+  }
+}
+
+/** Decides whether the handler runs. Never rejects. */
+export async function begin(arrival: Arrival): Promise<Begun> {
+  const { settings, source } = arrival;
+  const operation = operationOf(arrival);
+  const span = startSpan(settings.tracer, operation, source.trace, { "idempotency.operation": operation });
+  const begun = await span
+    .run(async (): Promise<Begun> => {
+      // Which key is it, whose, and for what payload? A request that cannot say is refused.
+      const request = await identify(arrival, span.context);
+      if ("kind" in request) return request;
+      refuseSecondLayer(request);
+      // Reserve the key, or take it over. A duplicate gets a replay or a refusal instead.
+      const claimed = await claim(request);
+      return "kind" in claimed ? claimed : { kind: "won", run: new Run(request, claimed, span) };
+    })
+    .catch(thrown);
+  if (begun.kind !== "won") span.end(begun.kind === "thrown");
+  return begun;
+}
+
+/** Commits what the handler staged together with its result, or ends the attempt in another way. Never rejects. */
+export async function end(run: Run, exit: Exit): Promise<Outcome | Rerun> {
+  const outcome = await run.span.run(() => finish(run, exit)).catch(thrown);
+  run.captured?.close(outcome.kind === "rerun");
+  if (outcome.kind !== "rerun") run.span.end(outcome.kind === "thrown");
+  return outcome;
+}

@@ -1,0 +1,44 @@
+import type { Observation, ObservationType } from "../base/observe.ts";
+import type { NotWritten } from "../store/key-table.ts";
+import type { Attempt } from "./attempt.ts";
+import type { KeyedRequest } from "./identify.ts";
+import type { Outcome, Refused } from "./outcome.ts";
+
+/** A run, as its transactions, its steps and its watch see it. */
+export interface RunView {
+  readonly request: KeyedRequest;
+  readonly attempt: Attempt;
+  /** 1 for the first run of its attempt. */
+  readonly number: number;
+  /** What `id()` has given out. */
+  readonly ids: Set<string>;
+  /** A step has begun, and has neither finished nor failed. */
+  readonly isInStep: boolean;
+  /** Why the run cannot go on. It decides the ending, whatever the handler then returns or throws. */
+  interruption: Obstacle | undefined;
+  /** Runs a call of the handler's to the kit. If it throws, the run can no longer commit, caught or not. */
+  orSpoil(call: () => void): void;
+  /** Throws once the run has ended, or is spoiled. */
+  assertOpen(): void;
+  report(type: ObservationType, details?: Partial<Observation>): void;
+}
+
+/** Why a commit, a step or a call did not go through. */
+export type Obstacle =
+  | Exclude<NotWritten, { kind: "condition-failed" }>
+  | { kind: "condition-failed"; ask(): Promise<ConditionResult> }
+  /** Another request changed an item first, so captured writes cannot commit as the handler was told. */
+  | { kind: "lost-race" }
+  /** The next run can succeed if it starts differently. The caller gets `otherwise` where there can be none. */
+  | { kind: "restart"; reason: string; otherwise: Outcome }
+  /** DynamoDB will never accept the write. */
+  | { kind: "mistake"; error: unknown }
+  | Refused
+  | { kind: "step-unknown"; step: string; retryAfterMs?: number; cause?: unknown };
+
+/** From a write's `onConditionFailed`. */
+export interface ConditionResult {
+  result?: unknown;
+  /** A function in a step's `prepare` made it, knowing the results of the steps before. */
+  isInformed?: boolean;
+}
