@@ -12,3 +12,4 @@ export type { Idempotency, Recovery, StepOptions, Transaction, WriteOptions } fr
 export type { IdempotencyOptions, ResumableOptions } from "./engine/options.ts";
 export type { EmitOptions, OutboxEvent } from "./format/outbox-event.ts";
 export { callerIdentity } from "./sources/http/identity.ts";
+export { uncaptured } from "./watch/context.ts";

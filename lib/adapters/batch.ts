@@ -1,6 +1,7 @@
 import type { Context, SQSBatchResponse, SQSRecord } from "aws-lambda";
 import { checkChoice, checkNumber } from "../base/checks.ts";
 import { notify } from "../base/observe.ts";
+import { marksInAdvance } from "../engine/habits.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
 import { type IdempotencyOptions, warnOnce } from "../engine/options.ts";
 import { runOnce } from "../engine/protocol.ts";
@@ -89,14 +90,17 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
     const { unfinished, errors } = await runRecords(items, {
       concurrency,
       invocation,
-      // A key that was reserved early when the function died would be held, although nothing ran.
-      reservesEarly: settings.afterCrash !== "hold",
+      // A key that is reserved early cannot be marked in the same call, so it saves nothing for a handler with effects.
+      reservesEarly: () => settings.afterCrash !== "hold" && !marksInAdvance(settings),
       onFailure,
-      attempt(item, message, inTurn) {
+      attempt(item, message, { isEarly, awaitTurn, onHandled }) {
         const source = recordSource(item, message, settings, doubtedName);
-        return runOnce({ settings, source, hooks: storing(source, settings), invocation, handlerName }, (idempotency) =>
-          inTurn(() => recordHandler(item.record as Item, withIdempotency(context, idempotency as Idempotency<Input>))),
-        );
+        const hooks = { ...storing(source, settings), beforeRun: awaitTurn };
+        const arrival = { settings, source, hooks, invocation, handlerName, isReservedEarly: isEarly };
+        return runOnce(arrival, async (idempotency) => {
+          await call(item.record, withIdempotency(context, idempotency));
+          onHandled();
+        });
       },
     });
 

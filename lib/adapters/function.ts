@@ -1,8 +1,8 @@
 import { mustBe, type Untyped } from "../base/checks.ts";
 import { invocationOf, type LambdaContext } from "../base/invocation.ts";
+import { enclosingRun } from "../engine/current.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
 import { runOnce } from "../engine/protocol.ts";
-import { enclosingRun } from "../engine/run.ts";
 import { callSource } from "../sources/call.ts";
 import { warnOfNoDeadline } from "./deadline.ts";
 import { adapterSettings } from "./settings.ts";

@@ -20,9 +20,13 @@ export interface Link {
 }
 
 export function linked<Wrapped extends object>(link: Link, wrapped: Wrapped): Wrapped {
-  // The default differs from route to route, or is the name of another function than the resumer's.
-  if (link.settings.resumable && !link.settings.operation) throw mustBe("operation", "given with `resumable`");
+  checkResumable(link.settings);
   return Object.assign(wrapped, { [LINK]: link });
+}
+
+export function checkResumable({ resumable, operation }: Settings): void {
+  // The default differs from route to route, or is the name of another function than the resumer's.
+  if (resumable && !operation) throw mustBe("operation", "given with `resumable`");
 }
 
 /** Makes a resumable request's first intent store its event. */

@@ -6,6 +6,7 @@ import { settingsFrom } from "../engine/options.ts";
 export function adapterSettings(options: IdempotencyOptions<Untyped, Untyped>, own?: string[]): Settings {
   checkChoice("mismatchStatus", options.mismatchStatus, [409, 422]);
   // A resumer must be able to call the handler with nothing but an event.
-  if (options.resumable && !own?.includes("resumable")) throw mustBe("resumable", "on a wrapper, such as `idempotent`");
+  if (options.resumable && !own?.includes("resumable"))
+    throw mustBe("resumable", "on a Lambda's handler, not on a route or a function");
   return settingsFrom(options, own);
 }

@@ -110,7 +110,14 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
 
     // Two receivers on one route may both be given an event.
     const marks = { ...source.marks, operation: hasSiblings ? name : undefined };
-    const verified = { ...source, marks, key: () => id, tenant: source.tenant ?? "", tenantDoubt: undefined };
+    const verified = {
+      ...source,
+      marks,
+      key: () => id,
+      tenant: source.tenant ?? "",
+      tenantDoubt: undefined,
+      hasClient: false,
+    };
     const arrival = { settings, source: verified, hooks: storing(verified, settings), invocation };
     const outcome = await runOnce(arrival, (idempotency) =>
       call(event, withIdempotency(context, idempotency as Idempotency<Input>)),

@@ -9,6 +9,7 @@ export type RefusalCode =
   | "business_conflict"
   | "response_not_replayable"
   | "request_abandoned"
+  | "request_failed"
   | "request_too_large"
   | "outcome_unknown"
   | "idempotency_store_unavailable";
@@ -48,6 +49,8 @@ interface ErrorDetails {
   retryAfterSeconds?: number;
   /** What the committed request made, when its response cannot be replayed. */
   resource?: string;
+  /** For `request_failed`: the 4xx status of the error that the handler threw, if it had one. */
+  status?: number;
   /** Where the payload failed its schema. */
   issues?: { path: string; message: string }[];
 }

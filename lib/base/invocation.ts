@@ -28,6 +28,8 @@ export interface Invocation {
   defaultLeaseMs(): number;
   /** Code can run on after its timeout, when the caller has already been told that it failed. */
   hasTimedOut(): boolean;
+  /** Middy has answered in the handler's place, and nothing will tell when the handler ends. */
+  hasLeftHandlerRunning?: boolean;
 }
 
 export function invocationOf(context: LambdaContext | undefined): Invocation {

@@ -12,8 +12,10 @@ export type ObservationType =
   | "in_progress"
   /** The key or the payload was refused; nothing was reserved. */
   | "invalid"
-  /** An earlier attempt died, and `afterCrash` is `"hold"`. */
+  /** A run may have changed something, and has no answer to store. Also reported for each retry of such a key. */
   | "held"
+  /** A run changed something and then failed, so its key does not run again. */
+  | "failed"
   /** The attempt found that another had taken its key, and committed nothing. */
   | "lost_key"
   | "timeout"
@@ -54,6 +56,10 @@ export interface Observation extends Partial<Scope> {
   step?: string;
   /** A code or an error's name; for a store error, DynamoDB's message. */
   reason?: string;
+  /** For a failed or held key: what its run changed, such as `PutItem on Orders; POST to api.stripe.com`. */
+  changed?: string;
+  /** For a failed or held key: how to keep this from happening. */
+  cure?: string;
   /** What was thrown. Its message may quote a body, so `JSON.stringify` of the observation leaves it out. */
   error?: unknown;
   requestId?: string;
@@ -141,7 +147,7 @@ export function notify<Seen>(observe: ((seen: Seen) => unknown) | undefined, see
   } catch {}
 }
 
-const TROUBLE = /store_error|conflict_after_step|step_unknown|held|not_replayable|unprotected|warning/;
+const TROUBLE = /store_error|conflict_after_step|step_unknown|held|failed|not_replayable|unprotected|warning/;
 
 /** These are answered rather than thrown, so without a log line nobody would learn their cause. */
 export function logTrouble(observation: Observation): void {

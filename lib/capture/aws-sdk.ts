@@ -1,12 +1,15 @@
-import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { invalidOptions } from "../base/checks.ts";
-import type { Capture } from "../engine/options.ts";
-import { gateFetch } from "./gate/fetch.ts";
-import { dropAbandonedRejections } from "./gate/rejections.ts";
-import { gateSockets } from "./gate/sockets.ts";
-import { watchUnholdable } from "./gate/unholdable.ts";
-import { runCaptured, runOf } from "./handler.ts";
-import { interceptSdk } from "./sdk.ts";
+import type { Attempt } from "../engine/attempt.ts";
+import type { Capture, Captured } from "../engine/capture.ts";
+import type { RunView } from "../engine/run-view.ts";
+import type { Staged } from "../engine/transaction.ts";
+import { startWatching } from "../watch/install.ts";
+import { watchSdk } from "../watch/sdk.ts";
+import { CapturedRun } from "./captured-run.ts";
+import { snapshot } from "./snapshot.ts";
+
+/** Each undoes what the runs of one attempt have done to their event. */
+const eventRestorers = new WeakMap<Attempt, () => void>();
 
 /**
  * For the `capture` option: the handler's own DynamoDB writes commit with its response, in one transaction.
@@ -32,14 +35,23 @@ import { interceptSdk } from "./sdk.ts";
  */
 export function awsSdk(...clients: { send: unknown; middlewareStack: unknown }[]): Capture {
   for (const client of clients) {
-    if (!client?.middlewareStack || !interceptSdk(Object.getPrototypeOf(client))) {
+    if (!client?.middlewareStack || !watchSdk(Object.getPrototypeOf(client))) {
       throw invalidOptions("`awsSdk` takes clients of AWS SDK v3, such as a DynamoDBClient.");
     }
   }
-  interceptSdk(DynamoDBClient.prototype);
-  gateSockets();
-  gateFetch();
-  watchUnholdable();
-  dropAbandonedRejections();
-  return { run: runCaptured, of: runOf };
+  startWatching();
+  return { begin };
+}
+
+function begin(run: RunView, staged: Staged): Captured {
+  if (run.request.invocation.durable) {
+    throw invalidOptions(
+      "A durable function cannot `capture`: a wait would discard the writes of steps that never run again. " +
+        "Drop `capture`, and stage writes outside `context.step`.",
+    );
+  }
+  const { attempt, request } = run;
+  if (run.number > 1) eventRestorers.get(attempt)?.();
+  else if (!request.runsOnce) eventRestorers.set(attempt, snapshot(request.source.event, request.input));
+  return new CapturedRun(run, staged);
 }

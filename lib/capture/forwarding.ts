@@ -1,11 +1,11 @@
 import { derivedId } from "../format/record.ts";
-import type { CapturedRun } from "./captured-run.ts";
-import type { Answer } from "./dynamodb/answer.ts";
-import { type SdkCall, sharesIdentity } from "./identity.ts";
+import type { Answer, SdkCall } from "../watch/types.ts";
+import { sharesIdentity } from "./identity.ts";
+import type { Capturing } from "./pending.ts";
 import { forwardSend } from "./sends/forward.ts";
 
 /** Keeps a send to a queue, topic or bus as outbox entries, where the publisher can make it. */
-export async function answerSend(captured: CapturedRun, call: SdkCall): Promise<Answer> {
+export async function answerSend(captured: Capturing, call: SdkCall): Promise<Answer> {
   const { request, attempt } = captured.run;
   const { scope, trace, settings, invocation } = request;
   // Stepping aside commits entries before the key completes, so a later attempt must not come to the same ids.
@@ -13,7 +13,10 @@ export async function answerSend(captured: CapturedRun, call: SdkCall): Promise<
   const region = await call.client.config.region();
   const contentType = call.request.headers["content-type"];
   const { functionArn } = invocation;
-  const forwarded = forwardSend({ ...call, region, contentType, functionArn }, { scope, trace, newId });
+  const forwarded = forwardSend(
+    { ...call, commandName: `${call.operation}Command`, region, contentType, functionArn },
+    { scope, trace, newId },
+  );
   if (!forwarded) return {};
   if ("reason" in forwarded) return forwarded;
   const TableName = settings.outboxTable ?? process.env.OUTBOX_TABLE;
@@ -23,5 +26,5 @@ export async function answerSend(captured: CapturedRun, call: SdkCall): Promise<
   }
   if (!captured.isCapturing || call.signal?.aborted) return {};
   const entries = forwarded.items.map((Item) => ({ action: { Put: { TableName, Item } }, eventId: Item.pk?.S }));
-  return captured.keep(entries) ?? forwarded.reply;
+  return captured.keep(entries, `${call.operation} on ${call.clientName.replace(/Client$/, "")}`) ?? forwarded.reply;
 }

@@ -1,28 +1,8 @@
 // A pending write is committed by the kit's client. That is only the same write if it goes to the same place, with the same rights.
-import type { Untyped } from "../base/checks.ts";
-import { uncaptured } from "./process.ts";
+import { uncaptured } from "../watch/context.ts";
+import type { SdkCall, SdkClient } from "../watch/types.ts";
 
-export interface SdkClient {
-  config: Untyped;
-  middlewareStack: Untyped;
-}
-
-interface SignedRequest {
-  headers: Record<string, string | undefined>;
-  body: string | Uint8Array;
-}
-
-export interface SdkCall {
-  client: SdkClient;
-  clientName: string;
-  commandName: string;
-  /** After the client's own middleware. */
-  input: Untyped;
-  request: SignedRequest;
-  signal: AbortSignal | undefined;
-}
-
-export async function sharesIdentity({ config }: SdkClient, { headers }: SignedRequest): Promise<boolean> {
+export async function sharesIdentity({ config }: SdkClient, { headers }: SdkCall["request"]): Promise<boolean> {
   const [, accessKeyId, region] = /Credential=([^/]+)\/\d+\/([^/]+)/.exec(headers.authorization ?? "") ?? [];
   const own = await uncaptured(async () => config.credentials()).catch(() => undefined);
   return accessKeyId !== undefined && accessKeyId === own?.accessKeyId && region === (await config.region());

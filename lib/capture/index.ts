@@ -1,2 +1,2 @@
+export { uncaptured } from "../watch/context.ts";
 export { awsSdk } from "./aws-sdk.ts";
-export { uncaptured } from "./process.ts";

@@ -1,6 +1,8 @@
-import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import type { DynamoDBClient, TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import type { RunView } from "../engine/run-view.ts";
 import type { Staged } from "../engine/transaction.ts";
 import { type Item, itemBytes } from "../format/item.ts";
+import type { Tables } from "./dynamodb/tables.ts";
 import type { Applied, WireInput } from "./expressions/index.ts";
 
 export interface PendingWrite {
@@ -12,6 +14,20 @@ export interface PendingWrite {
   readBack?: Applied["readBack"];
   /** The id of an outbox entry. */
   eventId?: string;
+}
+
+/** A captured run, as the code that answers its calls sees it. */
+export interface Capturing {
+  readonly run: RunView;
+  /** The kit's. */
+  readonly client: DynamoDBClient;
+  readonly tables: Tables;
+  readonly pending: PendingWrite[];
+  readonly isCapturing: boolean;
+  /** How many outbox entries it has named. */
+  sends: number;
+  /** Keeps all of one call's `writes` pending, or says why it keeps none. */
+  keep(writes: PendingWrite[], callName: string): { why: string } | undefined;
 }
 
 type Room = Staged["room"];

@@ -36,6 +36,7 @@ export interface RecordView extends Scope {
 
 const STATES: Record<State, string> = {
   completed: "completed",
+  failed: "failed: it changed something and then failed, so retries are given that failure",
   expired: "expired: a request with this key now runs as a new one",
   running: "running",
   held: "held: retries are refused until it is resolved",
@@ -48,6 +49,8 @@ const HAPPENINGS: Record<HistoryEntry["event"], string> = {
   taken_over: "took the key over",
   released: "released the key",
   held: "could not commit, and held the key",
+  marked: "was about to change something, and marked the record",
+  failed: "failed after it had changed something",
   completed: "committed",
   step_opened: "began a step",
   step_done: "finished a step",

@@ -5,6 +5,7 @@ import type { Written } from "../store/key-table.ts";
 import type { Attempt } from "./attempt.ts";
 import { noKey, reservedKey, unreservedKey } from "./attempt.ts";
 import { canTakeOver, outcomeForDuplicate, stateFor, storeUnavailable } from "./duplicate.ts";
+import { markInAdvance } from "./habits.ts";
 import type { KeyedRequest } from "./identify.ts";
 import { warnOfRedrive } from "./identify.ts";
 import { type Outcome, retryLater } from "./outcome.ts";
@@ -61,7 +62,7 @@ async function reserve(request: KeyedRequest): Promise<Attempt | Outcome> {
     } else if ((canTakeOver(state) || resumes) && record) {
       claims++;
       found = await table.change(record, {
-        ...takenOver(record, leaseFor(request)),
+        ...takenOver(record, leaseFor(request, record)),
         marks: request.marks ?? record.marks,
       });
     } else if (state === "running" && Date.now() < waitUntilMs) {
@@ -87,7 +88,7 @@ async function refuseUnlessSeen(request: KeyedRequest, invalid: Outcome): Promis
     request.report("step_unknown", { reason: "invalid_payload" });
     return retryLater("outcome_unknown", "This request began under an earlier schema, and cannot go on.", 60_000);
   }
-  if (["completed", "running", "held"].includes(state)) return outcomeForDuplicate(found.record, request);
+  if (["completed", "failed", "running", "held"].includes(state)) return outcomeForDuplicate(found.record, request);
   request.report("invalid", { reason: "invalid_payload" });
   return invalid;
 }
@@ -96,7 +97,9 @@ function newRecord(request: KeyedRequest): KeyRecord {
   return reserved(request.scope, request, leaseFor(request));
 }
 
-function leaseFor({ settings: { leaseSeconds, ttlSeconds, afterCrash }, invocation }: KeyedRequest): Lease {
+function leaseFor(request: KeyedRequest, record?: KeyRecord): Lease {
+  const { settings, invocation } = request;
+  const { leaseSeconds, ttlSeconds } = settings;
   // A durable execution keeps its key through its waits.
   const seconds = leaseSeconds ?? (invocation.durable && ttlSeconds);
   const leaseMs = seconds ? seconds * 1000 : invocation.defaultLeaseMs();
@@ -104,7 +107,7 @@ function leaseFor({ settings: { leaseSeconds, ttlSeconds, afterCrash }, invocati
     endsAtMs: Math.ceil(Date.now() + leaseMs),
     ttlSeconds,
     requestId: invocation.requestId,
-    afterCrash: afterCrash === "hold" ? afterCrash : undefined,
+    mark: markInAdvance(request, record?.steps !== undefined),
   };
 }
 

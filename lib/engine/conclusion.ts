@@ -1,5 +1,6 @@
 // Puts every way in which a run can be over into the few words that ending.ts decides by.
 import { errorName } from "../base/errors.ts";
+import type { OutsideCall } from "../watch/types.ts";
 import { storeUnavailable } from "./duplicate.ts";
 import type { RunResult } from "./ending.ts";
 import { dataChanged, type Exit, inProgress, type Outcome, refuse, retryLater, thrown } from "./outcome.ts";
@@ -22,6 +23,8 @@ export interface Conclusion {
   keepsStaged?: boolean;
   /** Given for a `stale` result. */
   rerunCause?: RerunCause;
+  /** The call for which the next run must be marked before it starts. */
+  stoppedAt?: OutsideCall;
 }
 
 /** Another attempt has the key, so there is nothing left to end. */
@@ -58,7 +61,13 @@ export async function concludeObstacle(run: Run, obstacle: Obstacle): Promise<Co
       if (run.attempt.record.steps) return conflictAfterStep();
       return { result: "stale", rerunCause: "lost_race", outcome: dataChanged(), reason: "lost_race" };
     case "restart":
-      return { result: "stale", rerunCause: "restart", outcome: obstacle.otherwise, reason: obstacle.reason };
+      return {
+        result: "stale",
+        rerunCause: "restart",
+        outcome: obstacle.otherwise,
+        reason: obstacle.reason,
+        stoppedAt: obstacle.call,
+      };
     case "refused":
       return { result: "uncommitted", outcome: obstacle, reason: obstacle.refusal.code };
     case "mistake":

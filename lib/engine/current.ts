@@ -1,15 +1,20 @@
-import { AsyncLocalStorage } from "node:async_hooks";
-import type { Untyped } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
+import { currentContext } from "../watch/context.ts";
 import type { Idempotency } from "./handler-api.ts";
+import type { RunView } from "./run-view.ts";
 
-const STORAGE = Symbol.for("lambda-idempotency-kit.request");
+/** Leads from a `context.idempotency` back to its run, through a function, so that logging the one shows nothing of the other. */
+export const RUN: unique symbol = Symbol.for("lambda-idempotency-kit.run");
 
-/** One for the process, however many copies of the kit it has loaded. */
-export function requestStorage(): AsyncLocalStorage<Idempotency> {
-  const shared: Untyped = globalThis;
-  shared[STORAGE] ??= new AsyncLocalStorage();
-  return shared[STORAGE];
+/** The run that gave a handler `once`, while it lasts. */
+export function runBehind(once: unknown): RunView | undefined {
+  const run = (once as { [RUN]?: () => RunView } | undefined)?.[RUN]?.();
+  return run?.hasEnded ? undefined : run;
+}
+
+/** The run whose handler is calling, while it lasts. */
+export function enclosingRun(): RunView | undefined {
+  return runBehind(currentContext()?.once);
 }
 
 /**
@@ -28,10 +33,10 @@ export function requestStorage(): AsyncLocalStorage<Idempotency> {
  * ```
  */
 export function currentRequest<Input = unknown>(): Idempotency<Input> {
-  const current = requestStorage().getStore();
-  if (current) return current as Idempotency<Input>;
+  const once = currentContext()?.once;
+  if (once) return once as Idempotency<Input>;
   throw new IdempotencyError(
     "no_current_request",
-    "`currentRequest()` was called outside a protected request. A GET is not one, and the Middy middleware cannot give one: use the wrapper, `.handler(idempotent(...))`.",
+    "`currentRequest()` was called outside a protected request. A GET is not one. In a callback that has lost its async context, use `context.idempotency`.",
   );
 }

@@ -1,5 +1,5 @@
-import type { State } from "../format/record.ts";
-import { type KeyRecord, stateOf } from "../format/record.ts";
+import type { Observation } from "../base/observe.ts";
+import { describeEffects, type Effects, type KeyRecord, type State, stateOf } from "../format/record.ts";
 import type { Unavailable } from "../store/key-table.ts";
 import { readResponse } from "../store/responses.ts";
 import type { KeyedRequest } from "./identify.ts";
@@ -7,6 +7,8 @@ import { differingMark } from "./marks.ts";
 import { inProgress, type Outcome, type Refused, refuse, retryLater } from "./outcome.ts";
 
 const HELD_RETRY_MS = 60_000;
+const CURES =
+  'To let such a request run again by itself, keep its writes in the commit with `capture`, guard its call with `once.step`, or set `afterCrash: "rerun"` if the handler is safe to repeat.';
 
 /** The record's state, as a request with the same key finds it. */
 export function stateFor(record: KeyRecord | undefined, request: KeyedRequest): State | "free" | "mismatch" {
@@ -26,11 +28,21 @@ export function canTakeOver(state: ReturnType<typeof stateFor>): boolean {
   return state === "released" || state === "dead_lease";
 }
 
+/** Such a key is answered from its record, and never runs again. */
+export function isAnswered(state: ReturnType<typeof stateFor>): boolean {
+  return state === "completed" || state === "failed";
+}
+
+/** For the log line of a failed or held key. */
+export function whatWasChanged(effects: Effects | undefined): Pick<Observation, "changed" | "cure"> {
+  return { changed: effects ? describeEffects(effects) : "not known", cure: CURES };
+}
+
 /** For a request that does not own the key. */
 export async function outcomeForDuplicate(record: KeyRecord | undefined, request: KeyedRequest): Promise<Outcome> {
   const state = stateFor(record, request);
   const attempt = record?.attempt;
-  if (record && state === "completed") return replay(record, request);
+  if (record && isAnswered(state)) return replay(record, request);
   if (record && state === "mismatch") {
     const option = /tenant|operation|resource|key/.exec(`${differingMark(record, request.marks)}`);
     const cure =
@@ -43,7 +55,7 @@ export async function outcomeForDuplicate(record: KeyRecord | undefined, request
     );
   }
   if (state === "held") {
-    request.report("held", { attempt });
+    request.report("held", { attempt, ...whatWasChanged(record?.effects) });
     return keyIsHeld();
   }
   request.report("in_progress", { attempt });
@@ -54,7 +66,11 @@ export async function outcomeForDuplicate(record: KeyRecord | undefined, request
 }
 
 export function keyIsHeld(): Refused {
-  return retryLater("outcome_unknown", "An attempt with this key died, and is held for an operator.", HELD_RETRY_MS);
+  return retryLater(
+    "outcome_unknown",
+    "An attempt with this key did not finish, and is held for an operator.",
+    HELD_RETRY_MS,
+  );
 }
 
 export function abandoned(): Refused {
@@ -64,14 +80,30 @@ export function abandoned(): Refused {
 async function replay(record: KeyRecord, request: KeyedRequest): Promise<Outcome> {
   const { attempt, made } = record;
   if (record.abandoned) return abandoned();
-  request.settings.cache?.keep(record);
+  const hasFailed = stateOf(record) === "failed";
+  // An operator may free a failed key, so only the table can say that it still is one.
+  if (!hasFailed) request.settings.cache?.keep(record);
   const stored = await readResponse(record, request.table);
   if (stored.kind === "unavailable") return storeUnavailable(stored, request);
+  if (record.thrown || (hasFailed && stored.kind === "missing")) {
+    request.report("replay", { attempt, reason: "request_failed" });
+    return requestFailed(record.thrown);
+  }
   request.report(stored.kind === "replay" ? "replay" : "not_replayable", { attempt, made });
   if (stored.kind === "replay") return stored;
   return refuse("response_not_replayable", "This request was committed, but its response could not be stored.", {
     resource: made,
   });
+}
+
+/** It has the first error's name, so that a `Catch` of Step Functions matches the replay as it did the error. */
+function requestFailed(thrown: KeyRecord["thrown"]): Refused {
+  const message = "The request with this key failed after it had changed something, so it does not run again.";
+  const refused = refuse("request_failed", `${message} Check what it did before you use a new key.`, {
+    status: thrown?.status,
+  });
+  if (thrown) Object.assign(refused.refusal, { name: thrown.name });
+  return refused;
 }
 
 export function storeUnavailable({ error }: Unavailable, request: KeyedRequest): Refused {

@@ -1,18 +1,20 @@
 // What becomes of a key when a run is over. No I/O: docs/guarantees.md shows the same table.
+// The rule: whatever commits is answered from the record, and a key runs again only if its last run changed nothing.
 
 /**
  * - `commit`: the answer is stored, in one transaction with the run's writes.
+ * - `fail`: the failure is stored, and retries are given it.
  * - `release`: nothing is stored, and a retry runs the handler at once.
  * - `hold`: nothing is stored, and retries are refused until an operator has looked.
- * - `leave`: nothing is written, and the key stays taken until its lease ends.
+ * - `leave`: nothing is written. When the lease ends, a marked key is held, and any other runs again.
  * - `rerun`: nothing is stored, and this invocation runs the handler again.
  */
-export type Ending = "commit" | "release" | "hold" | "leave" | "rerun";
+export type Ending = "commit" | "fail" | "release" | "hold" | "leave" | "rerun";
 
 /**
  * - `final`: the handler gave an answer that a retry should get too, such as a 201 or a 404.
- * - `passing_4xx`: it gave or threw a 4xx that may be different next time, such as a 401 or a 429.
- * - `failure`: it threw, or gave a 5xx.
+ * - `passing_4xx`: it threw a 4xx, or gave one that may be different next time, such as a 401 or a 429.
+ * - `failure`: it threw anything else, or gave a 5xx.
  * - `stale`: what it read has changed, or it was stopped so that it can start again.
  * - `uncommitted`: its answer cannot be committed, or one of its steps cannot go on.
  * - `unknown`: it ran out of time, or DynamoDB did not say whether its write had landed.
@@ -23,14 +25,22 @@ export interface RunFacts {
   result: RunResult;
   /** Outside the kit's transaction and outside its steps. */
   hasChangedSomething: boolean;
+  /** In this run or an earlier one. */
+  hasBegunStep: boolean;
+  /** Captured writes are waiting for a commit. */
+  hasPendingWrites: boolean;
   /** There is time for another run in this invocation, and the way in can call the handler twice. */
   canRerun: boolean;
 }
 
-export function endingOf({ result, hasChangedSomething, canRerun }: RunFacts): Ending {
+export function endingOf(facts: RunFacts): Ending {
+  const { result, hasChangedSomething, hasBegunStep, hasPendingWrites, canRerun } = facts;
   if (result === "final") return "commit";
   if (result === "unknown") return "leave";
-  if (result === "passing_4xx" || result === "failure") return "release";
-  if (hasChangedSomething) return "hold";
+  // A stored error sends the client to a new key, under which it would pay for the step's call again.
+  const mayStoreError = !hasBegunStep;
+  // A failed login must count, so a 4xx keeps its captured writes.
+  if (result === "passing_4xx" && mayStoreError && (hasChangedSomething || hasPendingWrites)) return "commit";
+  if (hasChangedSomething) return result === "failure" && mayStoreError ? "fail" : "hold";
   return result === "stale" && canRerun ? "rerun" : "release";
 }

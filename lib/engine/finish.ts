@@ -1,69 +1,140 @@
-// Carries out the ending that ending.ts chooses.
+// Gathers the facts of a run, and carries out the ending that ending.ts chooses for them.
+import { type Effects, stateOf } from "../format/record.ts";
+import type { OutsideCall } from "../watch/types.ts";
 import { commit } from "./commit.ts";
 import { type Conclusion, concludeExit, concludeObstacle, type KeyLost } from "./conclusion.ts";
-import { keyIsHeld } from "./duplicate.ts";
 import { type Ending, endingOf } from "./ending.ts";
+import { mustNotRepeat } from "./habits.ts";
+import { fail, hold, protectAfterEnding, release } from "./let-go.ts";
 import type { Exit, Outcome } from "./outcome.ts";
 import { canRerun, pauseBeforeRerun } from "./rerun.ts";
 import type { Run } from "./run.ts";
 import type { Obstacle } from "./run-view.ts";
-import { verdictOn } from "./source.ts";
-import { type Staged, StagedTransaction } from "./transaction.ts";
+import { NOTHING_STAGED } from "./transaction.ts";
 
 /** The handler is to run again. An adapter that `runsOnce` never gets this. */
-export type Rerun = { kind: "rerun" };
+export type Rerun = { kind: "rerun"; restartedFor: OutsideCall | undefined };
+
+const REFUSAL_UNDER_RERUN: OutsideCall = {
+  name: "A 4xx",
+  isRead: true,
+  why: 'keeps the captured writes, and `afterCrash: "rerun"` lets a retry make them again.',
+};
 
 export async function finish(run: Run, exit: Exit): Promise<Outcome | Rerun> {
   run.hasEnded = true;
-  if (!run.interruption && !run.request.invocation.hasTimedOut()) {
-    run.interruption = await run.captured?.commitIfRefused(exit);
+  try {
+    await run.watch?.drain();
+    return await finishAs(run, await concludeExit(run, exit));
+  } finally {
+    // Only a fault in the kit or in a hook leaves the watch open, and it must not count other requests' calls.
+    if (run.watch?.isOpen) run.watch.close(async () => false);
+    run.callOfOuterRun?.end();
   }
-  return finishAs(run, await concludeExit(run, exit));
 }
 
 async function finishAs(run: Run, conclusion: Conclusion | KeyLost): Promise<Outcome | Rerun> {
-  const { attempt } = run;
-  if ("kind" in conclusion) return attempt.lost(conclusion.record);
-  const { outcome, reason, rerunCause = "restart" } = conclusion;
-  const ending = decide(run, conclusion);
-  if (ending !== "rerun" && reason === "conflict_after_step") run.report(reason);
+  const { attempt, request, watch } = run;
+  if ("kind" in conclusion) {
+    attempt.hasEnded = true;
+    return attempt.lost(conclusion.record);
+  }
+  const { result, outcome, reason } = conclusion;
+  const { afterCrash } = request.settings;
+  if (result === "passing_4xx" && afterCrash === "rerun" && watch?.pendingCalls.length) {
+    await watch.commitPendingBefore(REFUSAL_UNDER_RERUN).catch(() => {});
+    if (run.interruption) return finishAs(run, await concludeObstacle(run, run.interruption));
+  }
+  // In `Promise.all([check(), load().then(charge)])`, the charge leaves after `check` has thrown.
+  if (result !== "final" && result !== "unknown" && !afterCrash) await watch?.untilQuiet();
 
-  switch (ending) {
-    case "commit": {
-      const obstacle = await store(run, conclusion);
-      return obstacle ? finishAs(run, await concludeObstacle(run, obstacle)) : outcome;
-    }
-    case "release":
-      return attempt.letGo("release", reason, outcome);
-    case "hold":
-      // A held key has one answer, now and for every retry. A mistake is still thrown, to reach the logs.
-      return attempt.letGo("held", reason, outcome.kind === "thrown" ? outcome : keyIsHeld());
-    case "rerun":
-      await pauseBeforeRerun(run, rerunCause);
-      return { kind: "rerun" };
-    case "leave":
-      return outcome;
+  const ending = decide(run, conclusion);
+  if (ending === "commit") {
+    const obstacle = await store(run, conclusion);
+    return obstacle ? finishAs(run, await concludeObstacle(run, obstacle)) : outcome;
+  }
+  if (ending !== "rerun" && reason === "conflict_after_step") run.report(reason);
+  reportDiscardedWrites(run, ending);
+  // A handler that is still running has been told of writes that will never be made.
+  if (ending === "rerun" || (watch?.pendingCalls.length && !watch.hasHandlerEnded)) watch?.stop();
+  close(run, conclusion, ending);
+  return carryOut(run, conclusion, ending);
+}
+
+function decide(run: Run, { result, rerunCause }: Conclusion, hasLateEffect = false): Ending {
+  const { request, attempt, watch } = run;
+  const { afterCrash } = request.settings;
+  const wasSeenToChange = hasLateEffect || (watch?.effects.length ?? 0) > 0;
+  const hasChangedSomething = afterCrash === "hold" ? run.hasStarted : wasSeenToChange && afterCrash !== "rerun";
+  const ending = endingOf({
+    result,
+    hasChangedSomething,
+    hasBegunStep: attempt.record.steps !== undefined,
+    hasPendingWrites: (watch?.pendingCalls.length ?? 0) > 0,
+    canRerun: rerunCause !== undefined && canRerun(run, rerunCause),
+  });
+  return (ending === "hold" || ending === "fail") && !mustNotRepeat(request) ? "release" : ending;
+}
+
+async function carryOut(run: Run, conclusion: Conclusion, ending: Exclude<Ending, "commit">): Promise<Outcome | Rerun> {
+  const { attempt } = run;
+  const hasLeftNoTrace = (ending === "release" || ending === "rerun") && !attempt.record.steps;
+  if (hasLeftNoTrace && !run.watch?.effects.length) run.callOfOuterRun?.end(false);
+  if (ending === "rerun") {
+    await pauseBeforeRerun(run, conclusion.rerunCause ?? "restart");
+    return { kind: "rerun", restartedFor: conclusion.stoppedAt };
+  }
+  try {
+    if (ending === "leave") return conclusion.outcome;
+    if (ending === "release") return await release(run, conclusion);
+    return await (ending === "fail" ? fail : hold)(run, conclusion, effectsOf(run));
+  } finally {
+    attempt.hasEnded = true;
   }
 }
 
-function decide(run: Run, { result, rerunCause }: Conclusion): Ending {
-  const { afterCrash, steppedAside } = run.attempt.record;
-  const isStepAlone = (run.interruption || run.steps.blocksCommit({ kind: "success" })) && !steppedAside;
-  return endingOf({
-    result,
-    hasChangedSomething: afterCrash === "hold" && !isStepAlone,
-    canRerun: rerunCause !== undefined && canRerun(run, rerunCause),
+/** Commits the answer with the run's writes. Gives the reason if that did not go through. */
+function store(run: Run, conclusion: Conclusion): Promise<Obstacle | undefined> {
+  const { watch } = run;
+  const hadPendingWrites = (watch?.pendingCalls.length ?? 0) > 0;
+  const staged = conclusion.keepsStaged ? run.staged : NOTHING_STAGED;
+
+  async function write(): Promise<Obstacle | undefined> {
+    const writes = watch?.captured?.take(staged) ?? staged;
+    const obstacle = await commit(run, conclusion.outcome as Exit, writes).catch(
+      (error): Obstacle => (hadPendingWrites && watch?.captured?.onRejected(error)) || { kind: "mistake", error },
+    );
+    if (obstacle && hadPendingWrites) watch?.stop();
+    if (obstacle) return obstacle;
+    run.attempt.hasEnded = true;
+    close(run, conclusion, "commit");
+    return undefined;
+  }
+  // Once the record is marked, a call that the handler did not await has nothing to wait for.
+  const callsMayPass = run.attempt.record.afterCrash !== undefined && !hadPendingWrites;
+  return watch && !callsMayPass ? watch.holdCallsDuring(write) : write();
+}
+
+/** From here on the run's calls are late. The first late effect meets the ending that the run would have had with it. */
+function close(run: Run, conclusion: Conclusion, ending: Ending): void {
+  const { watch, request } = run;
+  if (!watch) return;
+  if (run.hasStarted) request.settings.habits.lastEffects = watch.effects;
+  watch.close(async (call) => {
+    const mayRunAgain = ending === "release" || ending === "leave" || stateOf(run.attempt.record) === "released";
+    if (!mayRunAgain || !mustNotRepeat(request)) return true;
+    return protectAfterEnding(run, conclusion, decide(run, conclusion, true), call);
   });
 }
 
-async function store(run: Run, { outcome, keepsStaged }: Conclusion): Promise<Obstacle | undefined> {
-  const exit = outcome as Exit & { kind: "result" };
-  const staged = keepsStaged ? run.staged : new StagedTransaction(run, "commit");
-  const write = (all: Staged): Promise<Obstacle | undefined> =>
-    commit(run, exit.result, verdictOn(run.request.source, exit), all);
-  try {
-    return await (run.captured?.commit(staged, write) ?? write(staged));
-  } catch (error) {
-    return { kind: "mistake", error };
-  }
+function effectsOf({ watch }: Run): Effects | undefined {
+  const names = watch?.effects ?? [];
+  return names.length ? { names, known: "all" } : undefined;
+}
+
+function reportDiscardedWrites(run: Run, ending: Ending): void {
+  const count = run.watch?.pendingCalls.length ?? 0;
+  if (!count || ending === "rerun" || run.interruption) return;
+  const what = `${count} captured ${count > 1 ? "writes were" : "write was"} discarded, since the request failed.`;
+  run.report("warning", { reason: `${what} A write that must outlive a failure belongs in \`uncaptured\`.` });
 }

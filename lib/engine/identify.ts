@@ -27,6 +27,8 @@ export interface Arrival {
   hooks?: Hooks | undefined;
   /** From `nameHandler`. */
   handlerName?: string;
+  /** The handler will not be called at once, so a death meanwhile must not hold the key. */
+  isReservedEarly?: boolean;
   /** The adapter cannot run the handler twice in one invocation. */
   runsOnce?: boolean;
 }

@@ -7,6 +7,8 @@ import { counting, logTrouble, notify, type Observer } from "../base/observe.ts"
 import type { Tracer } from "../base/trace.ts";
 import { type CacheOptions, ReplayCache } from "../store/cache.ts";
 import type { SharedTable } from "../store/layout.ts";
+import { startWatching } from "../watch/install.ts";
+import type { OutsideCall } from "../watch/types.ts";
 import type { Idempotency } from "./handler-api.ts";
 
 /**
@@ -57,12 +59,15 @@ export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   leaseSeconds?: number;
   /** How long a duplicate waits for the first request to finish. Default: 0. */
   waitMs?: number;
-  /** After an attempt died, `"hold"` answers `outcome_unknown` until an operator resolves the key. Default: `"rerun"`. */
+  /**
+   * Default: the kit watches, and a key runs again only if its last run changed nothing.
+   * `"rerun"` says that the handler is safe to repeat. `"hold"` says that every run may have changed something unseen.
+   */
   afterCrash?: "rerun" | "hold";
   /** `"at-commit"` saves a call, for handlers whose only effects are staged. Default: `"first"`. */
   reserve?: "first" | "at-commit";
   /** `awsSdk()` from `/capture` makes the handler's own writes commit with its response. Default: none. */
-  capture?: Capture;
+  capture?: CaptureOption;
   /** Stores the request with its first step, so that a `resumer` can finish it. Needs `operation`. Default: `false`. */
   resumable?: boolean | ResumableOptions<Input>;
   /** Replays completed keys from this process's memory. Default: `false`. */
@@ -101,18 +106,27 @@ export interface Settings extends Omit<IdempotencyOptions<Untyped, Untyped>, "ca
   waitMs: number;
   observe: Observer;
   cache: ReplayCache | undefined;
+  /** Whether the calls that its runs make are watched. */
+  watches: boolean;
+  habits: Habits;
   /** The options that nothing reads or that have the wrong type, as a warning. */
   ignored: string | undefined;
   /** The warnings that have been given. */
   warned: Set<string>;
 }
 
-/** What `awsSdk()` gives. */
-export interface Capture {
-  /** Takes the place of each run of the handler. */
-  run(attempt: Untyped, handler: () => unknown): unknown;
-  /** What that run has captured. */
-  of(attempt: Untyped): Untyped;
+/** What `awsSdk()` gives. capture.ts has the whole type, which refers to the engine. */
+interface CaptureOption {
+  begin(...parts: never[]): unknown;
+}
+
+/** What this process has seen a handler do. habits.ts says what follows from it. */
+interface Habits {
+  /** What its last run changed. */
+  lastEffects: string[];
+  usesSteps: boolean;
+  /** A call of its own that could not wait for a mark. */
+  unholdableCall?: OutsideCall;
 }
 
 const CALLBACKS = ["tenant", "resource", "key", "fingerprint", "redact", "observe"] as const;
@@ -149,7 +163,7 @@ export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>, own:
   }
   if (options.client && !options.client.send) throw mustBe("client", "a DynamoDB client");
   if (options.schema && !options.schema["~standard"]) throw mustBe("schema", "a Standard Schema, such as zod's");
-  if (options.capture && !options.capture.run) throw mustBe("capture", "`awsSdk()`");
+  if (options.capture && !options.capture.begin) throw mustBe("capture", "`awsSdk()`");
   checkChoice("afterCrash", options.afterCrash, ["rerun", "hold"]);
   checkChoice("reserve", options.reserve, ["first", "at-commit"]);
   checkChoice("errorNames", options.errorNames, ["class", "code"]);
@@ -164,8 +178,12 @@ export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>, own:
     unknownOptions(options, [...CALLBACKS, ...OTHERS.split(" "), ...own]) ??
     unknownOptions(limits, ["maxEntries", "maxBytes"]) ??
     unknownOptions(typeof table === "object" ? table : {}, ["name", "partitionKey", "sortKey", "ttlAttribute"]);
+  const watches = options.reserve !== "at-commit" && (options.afterCrash !== "rerun" || options.capture !== undefined);
+  if (watches) startWatching();
   return {
     ...options,
+    watches,
+    habits: { lastEffects: [], usesSteps: false },
     ttlSeconds,
     waitMs,
     observe: counting(observe),

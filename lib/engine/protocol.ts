@@ -4,8 +4,9 @@ import { claim } from "./claim.ts";
 import { finish, type Rerun } from "./finish.ts";
 import type { Idempotency } from "./handler-api.ts";
 import { type Arrival, identify, operationOf } from "./identify.ts";
+import { refuseSecondLayer } from "./nesting.ts";
 import { type Exit, type Outcome, thrown } from "./outcome.ts";
-import { Run, refuseSecondLayer } from "./run.ts";
+import { Run } from "./run.ts";
 
 export type Begun = { kind: "won"; run: Run } | Outcome;
 
@@ -13,9 +14,10 @@ export type Begun = { kind: "won"; run: Run } | Outcome;
 export async function runOnce(arrival: Arrival, handler: (idempotency: Idempotency) => unknown): Promise<Outcome> {
   const begun = await begin(arrival);
   if (begun.kind !== "won") return begun;
-  for (let { run } = begun; ; run = run.next()) {
+  for (let { run } = begun; ; ) {
     const outcome = await end(run, await run.call(handler));
     if (outcome.kind !== "rerun") return outcome;
+    run = run.next(outcome.restartedFor);
   }
 }
 
@@ -42,7 +44,6 @@ export async function begin(arrival: Arrival): Promise<Begun> {
 /** Commits what the handler staged together with its result, or ends the attempt in another way. Never rejects. */
 export async function end(run: Run, exit: Exit): Promise<Outcome | Rerun> {
   const outcome = await run.span.run(() => finish(run, exit)).catch(thrown);
-  run.captured?.close(outcome.kind === "rerun");
   if (outcome.kind !== "rerun") run.span.end(outcome.kind === "thrown");
   return outcome;
 }

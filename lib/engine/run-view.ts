@@ -1,5 +1,6 @@
 import type { Observation, ObservationType } from "../base/observe.ts";
 import type { NotWritten } from "../store/key-table.ts";
+import type { OutsideCall } from "../watch/types.ts";
 import type { Attempt } from "./attempt.ts";
 import type { KeyedRequest } from "./identify.ts";
 import type { Outcome, Refused } from "./outcome.ts";
@@ -14,12 +15,16 @@ export interface RunView {
   readonly ids: Set<string>;
   /** A step has begun, and has neither finished nor failed. */
   readonly isInStep: boolean;
+  /** The handler has returned or thrown, or is no longer waited for. */
+  readonly hasEnded: boolean;
   /** Why the run cannot go on. It decides the ending, whatever the handler then returns or throws. */
   interruption: Obstacle | undefined;
   /** Runs a call of the handler's to the kit. If it throws, the run can no longer commit, caught or not. */
   orSpoil(call: () => void): void;
   /** Throws once the run has ended, or is spoiled. */
   assertOpen(): void;
+  /** Under capture, commits the writes that are pending. Rejects if the run is stopped. */
+  commitPendingBefore(call: OutsideCall): Promise<void>;
   report(type: ObservationType, details?: Partial<Observation>): void;
 }
 
@@ -29,8 +34,8 @@ export type Obstacle =
   | { kind: "condition-failed"; ask(): Promise<ConditionResult> }
   /** Another request changed an item first, so captured writes cannot commit as the handler was told. */
   | { kind: "lost-race" }
-  /** The next run can succeed if it starts differently. The caller gets `otherwise` where there can be none. */
-  | { kind: "restart"; reason: string; otherwise: Outcome }
+  /** A run that is marked before it starts could make `call`. The caller gets `otherwise` where there can be none. */
+  | { kind: "restart"; reason: string; call: OutsideCall; otherwise: Outcome }
   /** DynamoDB will never accept the write. */
   | { kind: "mistake"; error: unknown }
   | Refused

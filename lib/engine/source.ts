@@ -38,6 +38,8 @@ export interface Source {
   mendRedacted?(redacted: unknown, result: unknown): unknown;
   /** Turns an `onConditionFailed` into a result that can be stored. */
   asResult?(answer: unknown): Promise<unknown>;
+  /** Someone who is waiting for the answer learns of a failure, and can try again under a new key. */
+  hasClient?: boolean;
   /** Says what is safe to store of the event. */
   isHttp?: boolean;
   /** Puts an outcome in the source's own terms: the value to return, or a throw. */

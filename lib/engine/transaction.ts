@@ -35,6 +35,13 @@ interface Marshalled {
 /** What a commit reads of a transaction. */
 export type Staged = Pick<StagedTransaction, "actions" | "eventIds" | "room" | "explain">;
 
+export const NOTHING_STAGED: Staged = {
+  actions: [],
+  eventIds: [],
+  room: { actions: MAX_ACTIONS, bytes: MAX_BYTES },
+  explain: (written) => (written.kind === "condition-failed" ? { kind: written.kind, ask: async () => ({}) } : written),
+};
+
 /** Collects one transaction. What would stop its commit is refused at the call that causes it. */
 export class StagedTransaction {
   readonly actions: TransactWriteItem[] = [];

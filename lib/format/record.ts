@@ -3,8 +3,13 @@ import { sha256 } from "../base/hash.ts";
 import type { Scope } from "../base/key.ts";
 import type { TraceContext } from "../base/trace.ts";
 
-/** Raised when the meaning of a stored attribute, hash or derived id changes. */
-export const RECORD_FORMAT = 1;
+/**
+ * Raised when the meaning of a stored attribute, hash or derived id changes. A release refuses a format that it does
+ * not know, and so never runs a key whose state it would misread.
+ */
+export const RECORD_FORMAT = 3;
+/** The second version of the format only added attributes, so its records say 1. */
+export const READABLE_FORMATS: readonly number[] = [1, RECORD_FORMAT];
 
 /** The results of all of a record's steps. The rest of the item is kept for the response. */
 export const MAX_STEPS_BYTES = 100_000;
@@ -43,6 +48,8 @@ export interface HistoryEntry {
     | "taken_over"
     | "released"
     | "held"
+    | "marked"
+    | "failed"
     | "completed"
     | "step_opened"
     | "step_done"
@@ -52,11 +59,29 @@ export interface HistoryEntry {
   note?: string;
 }
 
+export interface Effects {
+  /** Such as `PutItem on Orders` or `POST to api.stripe.com`. */
+  names: string[];
+  /**
+   * - `all`: the run is over, and made these calls.
+   * - `first`: the run was marked for these calls. If it died, it may have made them, and others after them.
+   * - `usual`: the run was marked in advance, since its handler's last run had made these. It may have made none.
+   */
+  known: "all" | "first" | "usual";
+}
+
+export function describeEffects({ names, known }: Effects): string {
+  const listed = names.join("; ");
+  if (known === "all") return listed;
+  return known === "first" ? `perhaps ${listed}, and later calls` : `perhaps what it usually does: ${listed}`;
+}
+
 /** An item of the idempotency table. It holds a request's body only in `request`. */
 export interface KeyRecord extends Scope {
   pk: string;
   format: number;
-  status: "processing" | "completed" | "failed";
+  /** `failed` has meant a released key since format 1, so a failed key is `errored`. `stateOf` gives the usual words. */
+  status: "processing" | "completed" | "failed" | "errored";
   fingerprint: string;
   /** Of the request as it was received, so that an identical retry matches whatever the schema does. */
   requestHash: string;
@@ -67,14 +92,20 @@ export interface KeyRecord extends Scope {
   attempt: number;
   leaseEndsAtMs: number;
   createdAtMs: number;
-  /** Epoch seconds, for TTL. Absent from the first step until completion, and while a crash would leave the key held. */
+  /** Epoch seconds, for TTL. Absent from the first step until completion, and while the key may need an operator. */
   expiresAt?: number;
   /** Only where it is over a day, which `resolve` would otherwise give a key that has no expiry. */
   ttlSeconds?: number;
   /** The latest transitions, for operators. */
   history: HistoryEntry[];
-  /** The attempt that owns the key, not a later deploy, decides whether its death holds it. */
+  /** The record is marked: its run may have changed something, so the key is held if the lease ends. */
   afterCrash?: "hold";
+  /** What a marked, held or failed run changed. */
+  effects?: Effects;
+  /** The last run was stopped at a call that cannot wait for a mark, so the next one is marked before it starts. */
+  markNextRun?: true;
+  /** Stands in for a response where the handler threw. An error's text may hold secrets, and is never stored. */
+  thrown?: { name: string; status?: number };
   /** Short hashes of what its scope leaves out, which tell different work under one key apart. */
   marks?: Record<string, string>;
   steps?: StepRecord[];
@@ -118,9 +149,11 @@ export function derivedId(record: KeyRecord, kind: "id" | "step" | "event", name
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-8${hex.slice(13, 16)}-${variant}${hex.slice(17, 20)}-${hex.slice(20, 32)}`;
 }
 
-/** A record is in the index of open keys while a resumer could finish it, or a crash would leave it held. */
-export function openShardOf({ request, afterCrash, status, generation }: KeyRecord): string | undefined {
-  return request || (afterCrash && status === "processing") ? generation[0] : undefined;
+/** A record is in the index of open keys while a resumer could finish it, or it may need an operator. */
+export function openShardOf({ request, afterCrash, status, expiresAt, generation }: KeyRecord): string | undefined {
+  const mayBeHeld = afterCrash !== undefined && status === "processing";
+  const hasFailedUnseen = status === "errored" && expiresAt === undefined;
+  return request || mayBeHeld || hasFailedUnseen ? generation[0] : undefined;
 }
 
 /** Under capture, a handler's writes commit early when it steps aside. Running it again repeats them. */
@@ -128,12 +161,14 @@ export function hasSteppedAside({ steppedAside, history }: KeyRecord): boolean {
   return steppedAside ?? history.some(({ event }) => event === "stepped_aside");
 }
 
-export type State = "completed" | "expired" | "running" | "held" | "dead_lease" | "released";
+export type State = "completed" | "failed" | "expired" | "running" | "held" | "dead_lease" | "released";
 
 export function stateOf(record: Pick<KeyRecord, "status" | "expiresAt" | "leaseEndsAtMs" | "afterCrash">): State {
   // DynamoDB can take days to delete an expired item, so every reader checks.
   if (record.expiresAt !== undefined && record.expiresAt * 1000 <= Date.now()) return "expired";
-  if (record.status !== "processing") return record.status === "failed" ? "released" : "completed";
+  if (record.status === "completed") return "completed";
+  if (record.status === "errored") return "failed";
+  if (record.status === "failed") return "released";
   if (record.leaseEndsAtMs > Date.now()) return "running";
   return record.afterCrash === "hold" ? "held" : "dead_lease";
 }

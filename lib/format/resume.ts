@@ -32,7 +32,7 @@ export const MAX_AGE_SECONDS = 82_800;
 /** What a resumer will do for a record. One that is `waiting` needs nobody else; `held` and `stopped` need an operator. */
 export function resumption(record: KeyRecord): "none" | "held" | "stopped" | "waiting" {
   const state = stateOf(record);
-  if (!record.request || state === "completed" || state === "expired") return "none";
+  if (!record.request || state === "completed" || state === "failed" || state === "expired") return "none";
   if (state === "held") return "held";
   return record.resumeStopped ? "stopped" : "waiting";
 }

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { Scope } from "../base/key.ts";
-import { type HistoryEntry, type KeyRecord, RECORD_FORMAT, type StepRecord } from "./record.ts";
+import { type Effects, type HistoryEntry, type KeyRecord, RECORD_FORMAT, type StepRecord } from "./record.ts";
 
 /** Attributes to set. One that is `undefined` is removed. */
 export type Changes = Partial<KeyRecord>;
@@ -9,7 +9,8 @@ export interface Lease {
   endsAtMs: number;
   ttlSeconds: number;
   requestId: string | undefined;
-  afterCrash: KeyRecord["afterCrash"];
+  /** Given where the record is marked from the start. */
+  mark: { effects: Effects | undefined } | undefined;
 }
 
 const HISTORY_LENGTH = 20;
@@ -27,7 +28,8 @@ export function reserved(
     marks: hashes.marks,
     fingerprint: hashes.fingerprint,
     requestHash: hashes.requestHash,
-    afterCrash: lease.afterCrash,
+    afterCrash: lease.mark && "hold",
+    effects: lease.mark?.effects,
     format: RECORD_FORMAT,
     status: "processing",
     fence: randomUUID(),
@@ -35,7 +37,7 @@ export function reserved(
     attempt: 1,
     leaseEndsAtMs: lease.endsAtMs,
     createdAtMs: atMs,
-    expiresAt: lease.afterCrash ? undefined : expiry(lease.ttlSeconds, lease.endsAtMs),
+    expiresAt: lease.mark ? undefined : expiry(lease.ttlSeconds, lease.endsAtMs),
     ttlSeconds: lease.ttlSeconds > 86_400 ? lease.ttlSeconds : undefined,
     history: [{ atMs, attempt: 1, event: "reserved", note: lease.requestId }],
   };
@@ -46,9 +48,10 @@ export function takenOver(record: KeyRecord, lease: Lease): Changes {
   return {
     status: "processing",
     attempt,
-    afterCrash: lease.afterCrash,
+    afterCrash: lease.mark && "hold",
+    effects: lease.mark?.effects,
     leaseEndsAtMs: lease.endsAtMs,
-    expiresAt: record.steps || lease.afterCrash ? undefined : expiry(lease.ttlSeconds, lease.endsAtMs),
+    expiresAt: record.steps || lease.mark ? undefined : expiry(lease.ttlSeconds, lease.endsAtMs),
     history: remember({ ...record, attempt }, "taken_over", lease.requestId),
   };
 }
@@ -56,23 +59,49 @@ export function takenOver(record: KeyRecord, lease: Lease): Changes {
 export function released(record: KeyRecord, reason: string, ttlSeconds: number): Changes {
   return {
     status: "failed",
+    afterCrash: undefined,
+    effects: undefined,
     expiresAt: record.steps ? undefined : (record.expiresAt ?? expiry(ttlSeconds, 0)),
     history: remember(record, "released", reason),
   };
 }
 
-/** Under `afterCrash: "hold"`, a lease that has ended is a held key. */
-export function held(record: KeyRecord, reason: string): Changes {
-  return { leaseEndsAtMs: Date.now(), history: remember(record, "held", reason) };
+/** Written before a run's first effect leaves the process. From here on, a lease that ends is a held key. */
+export function marked(record: KeyRecord, effects: Effects): Changes {
+  return { afterCrash: "hold", effects, expiresAt: undefined, history: remember(record, "marked") };
 }
 
-/** From here on the handler's effects are its own, and only a hold keeps a crash from repeating them. */
-export function steppedAside(record: KeyRecord, holds: boolean): Changes {
+/** A marked record whose lease has ended is a held key. */
+export function held(record: KeyRecord, reason: string, effects: Effects | undefined): Changes {
   return {
-    steppedAside: true,
-    history: remember(record, "stepped_aside"),
-    ...(holds && { afterCrash: "hold", expiresAt: undefined }),
+    status: "processing",
+    afterCrash: "hold",
+    effects,
+    leaseEndsAtMs: Date.now(),
+    expiresAt: undefined,
+    history: remember(record, "held", reason),
   };
+}
+
+/** Without a `ttlSeconds` the key stays until an operator resolves it. */
+export function failed(
+  record: KeyRecord,
+  reason: string,
+  effects: Effects | undefined,
+  ttlSeconds: number | undefined,
+): Changes {
+  return {
+    status: "errored",
+    effects,
+    request: undefined,
+    expiresAt: ttlSeconds === undefined ? undefined : expiry(ttlSeconds, record.leaseEndsAtMs),
+    history: remember(record, "failed", reason),
+  };
+}
+
+/** Captured writes commit with this change, before the response. */
+export function steppedAside(record: KeyRecord): Changes {
+  return { steppedAside: true, history: remember(record, "stepped_aside") };
 }
 
 /** Forgetting a step would let its call be made again, so the record stops expiring. */
@@ -92,6 +121,7 @@ export function completed(record: KeyRecord, ttlSeconds: number): Changes & { ex
   return {
     status: "completed",
     request: undefined,
+    effects: undefined,
     expiresAt: expiry(ttlSeconds, record.leaseEndsAtMs),
     history: remember(record, "completed"),
   };

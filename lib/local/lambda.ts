@@ -2,6 +2,7 @@ import { checkNumber, type Untyped } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import { lambdaContext } from "../testing/events.ts";
+import { uncaptured } from "../watch/context.ts";
 
 type Handler = (event: Untyped, context: Untyped) => unknown;
 
@@ -32,6 +33,8 @@ export function lambdaOf<Settings>(listedAs: string, given: LocalFunction<Settin
   const timeoutMs = timeoutSeconds * 1000;
   return {
     settings,
-    invoke: (event) => within(timeoutMs, () => handler(event, lambdaContext({ functionName: name, timeoutMs }))),
+    // On Lambda each function has its own process, so what one does must not count against another's run.
+    invoke: (event) =>
+      within(timeoutMs, () => uncaptured(() => handler(event, lambdaContext({ functionName: name, timeoutMs })))),
   };
 }

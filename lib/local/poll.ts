@@ -1,4 +1,5 @@
 import { setTimeout } from "node:timers/promises";
+import { uncaptured } from "../watch/context.ts";
 
 export interface Poller {
   /** One more call of the work, after the one under way. Says whether it found anything to do. */
@@ -14,7 +15,8 @@ export function poll(work: () => Promise<unknown>, restMs = 200): Poller {
   let latest = Promise.resolve(false);
 
   function runNow(): Promise<boolean> {
-    latest = latest.then(async () => !signal.aborted && (await work().catch(console.error)) === true);
+    // The runner stands for AWS here, so its calls are no handler's effects.
+    latest = latest.then(async () => !signal.aborted && (await uncaptured(work).catch(console.error)) === true);
     return latest;
   }
   async function loop(): Promise<void> {

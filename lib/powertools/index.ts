@@ -35,6 +35,7 @@ const REPORTS: Record<Seen["type"], [metric: string, level: Level]> = {
   in_progress: ["IdempotencyInProgress", "info"],
   invalid: ["IdempotencyInvalid", "info"],
   held: ["IdempotencyHeld", "warn"],
+  failed: ["IdempotencyFailed", "error"],
   lost_key: ["IdempotencyLostKey", "warn"],
   timeout: ["IdempotencyTimeout", "warn"],
   not_replayable: ["IdempotencyNotReplayable", "warn"],

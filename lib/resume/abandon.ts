@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from "node:util";
-import { abandoned } from "../engine/duplicate.ts";
 import type { Hooks } from "../engine/hooks.ts";
 import type { Arrival } from "../engine/identify.ts";
 import type { ResumableOptions } from "../engine/options.ts";
@@ -23,16 +22,5 @@ export function abandon(
   };
   return runOnce({ ...arrival, settings, hooks, runsOnce: true }, async (once) => {
     await onAbandoned?.(once);
-    // For a release that does not know `abandoned`, and replays what is stored.
-    return answerTo(arrival);
   });
-}
-
-function answerTo({ source }: Arrival): unknown {
-  try {
-    return source.respond(abandoned());
-  } catch {
-    // Off HTTP a refusal is thrown, and there is nothing to store.
-    return undefined;
-  }
 }

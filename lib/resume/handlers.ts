@@ -1,15 +1,16 @@
 import { LINK, type Link } from "../adapters/resumable.ts";
 import { invalidOptions, mustBe } from "../base/checks.ts";
 import type { ResumableOptions } from "../engine/options.ts";
+import { linkOfChain } from "./middy-chain.ts";
 
 /** Refuses, when the module loads, what would otherwise show only once a request needs resuming. */
 export function linksOf(handlers: readonly unknown[]): Link[] {
   if (!Array.isArray(handlers) || !handlers.length) throw mustBe("handlers", "a list of resumable handlers");
   const links = [...new Set(handlers)].map((handler) => {
-    const link = (handler as { [LINK]?: Link } | undefined)?.[LINK];
+    const link = (handler as { [LINK]?: Link } | undefined)?.[LINK] ?? linkOfChain(handler);
     if (link?.settings.resumable) return link;
     throw invalidOptions(
-      `Handler ${handlers.indexOf(handler)} is not resumable. Pass what \`idempotent\`, \`idempotentBatch\` or \`idempotentWebhook\` returned for \`resumable: true\`, not a Middy chain round it.`,
+      `Handler ${handlers.indexOf(handler)} is not resumable. Pass what \`idempotent\`, \`idempotentBatch\` or \`idempotentWebhook\` returned for \`resumable: true\`, not a Middy chain round it; or a chain that uses \`idempotency({ resumable: true })\`.`,
     );
   });
   for (const link of links) {

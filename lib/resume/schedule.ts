@@ -18,7 +18,7 @@ export function isUnattended(key: OpenKey | KeyRecord): boolean {
 }
 
 export function needsOperator(key: OpenKey): boolean {
-  return stateOf(key) === "held" || key.resumeStopped !== undefined;
+  return ["held", "failed"].includes(stateOf(key)) || key.resumeStopped !== undefined;
 }
 
 /** The longest overdue comes first, so that requests which keep failing cannot hold up the rest. */

@@ -13,8 +13,9 @@ import {
 import { convertToAttr } from "@aws-sdk/util-dynamodb";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Item } from "../format/item.ts";
-import { type KeyRecord, openShardOf, RECORD_FORMAT } from "../format/record.ts";
+import { type KeyRecord, openShardOf, READABLE_FORMATS, RECORD_FORMAT } from "../format/record.ts";
 import type { Changes } from "../format/transitions.ts";
+import { uncaptured } from "../watch/context.ts";
 import type { Layout, SharedTable } from "./layout.ts";
 import { decodeRecord, layoutOf, WITHOUT_UNDEFINED } from "./layout.ts";
 import type { CallLimit, Stake } from "./retry.ts";
@@ -39,16 +40,29 @@ interface Caller {
   onRejected?(message: string, error: unknown): void;
 }
 
+const LATE_WRITE_MS = 3000;
+
+/** An expired record of any other format is never overwritten. */
+const FORMATS: Item = Object.fromEntries(READABLE_FORMATS.map((format) => [`:format${format}`, { N: `${format}` }]));
+
 /** Every expression on the idempotency table. */
 export class KeyTable {
   readonly #client: DynamoDBClient;
+  readonly #table: string | SharedTable | undefined;
   readonly #caller: Caller;
   readonly layout: Layout;
 
   constructor(client: DynamoDBClient, table: string | SharedTable | undefined, caller: Caller = {}) {
     this.#client = client;
+    this.#table = table;
     this.#caller = caller;
     this.layout = layoutOf(table);
+  }
+
+  /** The same table, for a write that is made after its invocation has ended. */
+  afterDeadline(): KeyTable {
+    const endsAtMs = Date.now() + LATE_WRITE_MS;
+    return new KeyTable(this.#client, this.#table, { ...this.#caller, remainingMs: () => endsAtMs - Date.now() });
   }
 
   /** Writes a record where there is none, or only an expired one. */
@@ -58,7 +72,7 @@ export class KeyTable {
     const Put: Put = {
       TableName: name,
       Item: encode(openShard ? { ...record, openShard } : record),
-      ConditionExpression: "attribute_not_exists(#pk) OR (#expiresAt <= :now AND #format <= :format)",
+      ConditionExpression: `attribute_not_exists(#pk) OR (#expiresAt <= :now AND #format IN (${Object.keys(FORMATS)}))`,
       ExpressionAttributeNames: {
         "#pk": keyNames[0],
         "#expiresAt": attribute("expiresAt"),
@@ -66,17 +80,21 @@ export class KeyTable {
       },
       ExpressionAttributeValues: {
         ":now": { N: `${Math.floor(Date.now() / 1000)}` },
-        ":format": { N: `${RECORD_FORMAT}` },
+        ...FORMATS,
       },
       ReturnValuesOnConditionCheckFailure: "ALL_OLD",
     };
     return this.#write(record, { Put }, actions, record.status === "processing" ? "reservation" : "finished work");
   }
 
-  /** Changes a record only if nobody has written it since it was `seen`, and sets a new fence. */
-  change(seen: KeyRecord, changes: Changes, actions: TransactWriteItem[] = []): Promise<Written> {
+  /**
+   * Changes a record only if nobody has written it since it was `seen`, and sets a new fence.
+   * It also raises the record's format, since an earlier release could misread what is written here.
+   */
+  change(seen: KeyRecord, given: Changes, actions: TransactWriteItem[] = []): Promise<Written> {
     const { layout } = this;
     const fence = randomUUID();
+    const changes = seen.format === RECORD_FORMAT ? given : { ...given, format: RECORD_FORMAT };
     const next = Object.assign({}, seen, changes, { fence });
     const names: Record<string, string> = { "#fence": layout.attribute("fence") };
     const values: Item = { ":seen": { S: seen.fence }, ":fence": { S: fence } };
@@ -106,7 +124,7 @@ export class KeyTable {
   /** `undefined` once they are written. With no fence, they are sent only once. */
   async sendWithoutRecord(TransactItems: TransactWriteItem[]): Promise<NotWritten | undefined> {
     try {
-      await this.#client.send(new TransactWriteItemsCommand({ TransactItems }));
+      await uncaptured(() => this.#client.send(new TransactWriteItemsCommand({ TransactItems })));
       return undefined;
     } catch (error) {
       if (failureKind(error as DynamoDbError) !== "condition") throw error;

@@ -4,7 +4,7 @@ import { tableName } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Item } from "../format/item.ts";
 import type { KeyRecord } from "../format/record.ts";
-import { RECORD_FORMAT } from "../format/record.ts";
+import { READABLE_FORMATS } from "../format/record.ts";
 
 /** An existing table, which the kit shares with your own items. Its keys must be strings. */
 export interface SharedTable {
@@ -70,9 +70,9 @@ export function layoutOf(given: string | SharedTable | undefined): Layout {
 
 export function decodeRecord(item: Item, layout: Layout): KeyRecord {
   const record = layout.decode(item);
-  if (record.format === RECORD_FORMAT) return record;
+  if (READABLE_FORMATS.includes(record.format)) return record;
   throw new IdempotencyError(
     "unsupported_record_format",
-    `This key's record has format ${record.format}; this release reads ${RECORD_FORMAT}. Upgrade the kit.`,
+    `This key's record has format ${record.format}; this release reads ${READABLE_FORMATS.join(" and ")}. Upgrade the kit.`,
   );
 }

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { CancellationReason } from "@aws-sdk/client-dynamodb";
 import { usableMs, within } from "../base/time.ts";
 import type { Item } from "../format/item.ts";
+import { uncaptured } from "../watch/context.ts";
 
 export interface DynamoDbError extends Error {
   code?: string;
@@ -63,7 +64,8 @@ export async function sendWithRetries<Output>(
   for (let sends = 1; ; sends++) {
     try {
       const limitMs = Math.min(CALL_WITHIN_MS, usableMs(remainingMs()));
-      return { kind: "sent", output: await within(limitMs, (abortSignal) => send({ abortSignal })) };
+      // The kit's own calls are no run's effects.
+      return { kind: "sent", output: await within(limitMs, (abortSignal) => uncaptured(() => send({ abortSignal }))) };
     } catch (thrown) {
       const error = thrown as DynamoDbError;
       const kind = failureKind(error);

@@ -4,26 +4,27 @@ import { buildSync } from "esbuild";
 import { expect, test } from "vitest";
 import { filesIn } from "../support/files.ts";
 
-const CORE = ["base", "fingerprint", "format", "store"];
+const CORE = ["base", "fingerprint", "format", "watch", "store"];
 
 /** What each part of lib may import by path, besides itself: a folder, or one file. docs/architecture.md draws it. */
 const MAY_IMPORT = {
   base: [],
   fingerprint: ["base"],
   format: ["base", "fingerprint"],
-  store: ["base", "format"],
+  watch: [],
+  store: ["base", "format", "watch/context.ts"],
   engine: CORE,
   sources: ["base", "fingerprint", "engine/source.ts", "engine/outcome.ts", "engine/options.ts"],
   resume: ["base", "format", "store", "engine", "sources", "adapters"],
-  adapters: ["base", "format/stored-request.ts", "engine", "sources"],
-  "index.ts": ["base", "format", "engine", "sources", "adapters"],
+  adapters: ["base", "format/stored-request.ts", "watch/context.ts", "engine", "sources"],
+  "index.ts": ["base", "format", "watch", "engine", "sources", "adapters"],
   capture: [...CORE, "engine"],
   hono: ["base", "engine", "sources", "adapters"],
   express: ["base", "engine", "sources", "adapters"],
   outbox: ["base", "format", "store", "engine/options.ts"],
   cli: ["base", "format", "store", "outbox"],
-  testing: ["base", "format", "capture/calls.ts", "capture/process.ts", "outbox/sinks/event-source.ts"],
-  local: ["base", "outbox", "testing"],
+  testing: ["base", "format", "watch", "outbox/sinks/event-source.ts"],
+  local: ["base", "watch/context.ts", "outbox", "testing"],
   cdk: ["base", "format", "outbox", "powertools", "opentelemetry"],
   powertools: ["base"],
   opentelemetry: ["base"],

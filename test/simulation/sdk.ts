@@ -3,7 +3,7 @@ import { Agent, request as httpRequest } from "node:http";
 import timers from "node:timers";
 import timerPromises from "node:timers/promises";
 import { $Command, DynamoDBClient } from "@aws-sdk/client-dynamodb";
-import { shared } from "../../lib/capture/process.ts";
+import { shared } from "../../lib/watch/context.ts";
 
 /** DynamoDB Local wants the shape of a signature, and capture reads the key and the region from it. */
 const AUTHORIZATION =

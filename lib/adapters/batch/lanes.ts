@@ -2,6 +2,8 @@
 export interface Turn {
   /** Resolves when the worker's earlier records have committed or failed. The handler must wait for it. */
   earlier: Promise<unknown>;
+  /** Whether `earlier` has yet to resolve. */
+  isEarly(): boolean;
   /** Says that only the commit is left, so that the next record can reserve its key meanwhile. */
   onlyCommitIsLeft(): void;
 }
@@ -28,9 +30,12 @@ export async function runLanes<Item extends { lane?: string }>(
 
   async function work(): Promise<void> {
     let earlier = Promise.resolve();
+    let unfinishedLanes = 0;
     for (const lane of waiting) {
       await new Promise<void>((goOn, fail) => {
-        earlier = runLane(lane, { earlier, onlyCommitIsLeft: goOn });
+        unfinishedLanes++;
+        const turn = { earlier, isEarly: () => unfinishedLanes > 1, onlyCommitIsLeft: goOn };
+        earlier = runLane(lane, turn).finally(() => unfinishedLanes--);
         earlier.then(goOn, fail);
       });
     }

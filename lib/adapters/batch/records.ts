@@ -6,13 +6,22 @@ import { asFormerlyHashed } from "../../sources/messages/rewritten.ts";
 import { BatchClock } from "./clock.ts";
 import { runLanes, type Turn } from "./lanes.ts";
 
+/** What a record's attempt knows of the records before and after it. */
+interface Place {
+  /** The record before it is still committing. */
+  isEarly: boolean;
+  /** Resolves when the handler may be called, and rejects if there is no time left for it. */
+  awaitTurn(): Promise<void>;
+  onHandled(): void;
+}
+
 interface Plan {
   concurrency: number;
   invocation: Invocation;
   /** Whether a record may reserve its key while the one before it commits. */
-  reservesEarly: boolean;
-  /** Takes a record through the engine, and calls its handler inside `inTurn`. */
-  attempt(item: BatchItem, message: Message, inTurn: (handler: () => unknown) => Promise<void>): Promise<Outcome>;
+  reservesEarly(): boolean;
+  /** Takes a record through the engine. */
+  attempt(item: BatchItem, message: Message, place: Place): Promise<Outcome>;
   onFailure(error: unknown, item: BatchItem): void;
 }
 
@@ -41,15 +50,18 @@ export async function runRecords(
 
     async function attempt(one: Message): Promise<Outcome> {
       const noteTime = clock.timeRecord();
-      const pending = plan.attempt(item, one, async (handler) => {
-        await turn.earlier;
-        // The throw releases the key.
-        if (!hasStarted && clock.isInLastStretch()) throw outOfTime();
-        hasStarted = true;
-        // Nobody reads a record's result, so none is stored.
-        await handler();
-        noteTime();
-        if (plan.reservesEarly) turn.onlyCommitIsLeft();
+      const pending = plan.attempt(item, one, {
+        isEarly: turn.isEarly(),
+        async awaitTurn() {
+          await turn.earlier;
+          // The throw releases the key.
+          if (!hasStarted && clock.isInLastStretch()) throw outOfTime();
+          hasStarted = true;
+        },
+        onHandled() {
+          noteTime();
+          if (plan.reservesEarly()) turn.onlyCommitIsLeft();
+        },
       });
       attempts.add(pending);
       const outcome = await pending;

@@ -1,20 +1,21 @@
-import type { Untyped } from "../../base/checks.ts";
-import { invalidOptions } from "../../base/checks.ts";
+import { invalidOptions, type Untyped } from "../../base/checks.ts";
 import { nameHandler } from "../../engine/marks.ts";
-import type { IdempotencyOptions } from "../../engine/options.ts";
-import type { Exit, Outcome } from "../../engine/outcome.ts";
-import { thrown } from "../../engine/outcome.ts";
+import type { IdempotencyOptions, Settings } from "../../engine/options.ts";
+import { type Exit, type Outcome, thrown } from "../../engine/outcome.ts";
 import { begin, end } from "../../engine/protocol.ts";
 import type { Run } from "../../engine/run.ts";
 import type { Source } from "../../engine/source.ts";
 import { requestMethod, sourceOf } from "../../sources/detect.ts";
 import { asResponse, type HttpResponse } from "../../sources/http/response.ts";
-import type { IdempotentContext } from "../context.ts";
-import { withIdempotency } from "../context.ts";
+import type { Context } from "../../watch/context.ts";
+import { type IdempotentContext, withIdempotency } from "../context.ts";
+import { checkResumable, storing } from "../resumable.ts";
 import { adapterSettings } from "../settings.ts";
+import { enableContexts, enterBeforeHandler } from "./context.ts";
 import { draftOf, withHeadersFromHooks } from "./headers.ts";
-import { keepResponse, type MiddyRequest, watch } from "./request.ts";
-import { invocationUnderMiddy, noteMiddyTimeout } from "./timeout.ts";
+import { TimeoutRace } from "./race.ts";
+import { keepResponse, listenTo, type MiddyRequest } from "./request.ts";
+import { giveUpOnHandler, invocationUnderMiddy, noteMiddyTimeout } from "./timeout.ts";
 
 type Hook<Event, Input> = (request: MiddyRequest<Event, IdempotentContext<Input>>) => Promise<void>;
 
@@ -25,8 +26,21 @@ export interface IdempotencyMiddleware<Event, Input> {
   onError: Hook<Event, Input>;
 }
 
+/** Registered, since a resumer and its handlers may come from two copies of the kit. */
+export const MIDDLEWARE: unique symbol = Symbol.for("lambda-idempotency-kit.middleware");
+
+/** What the middleware's `before` hook shows a resumer. */
+export interface MiddlewareLink {
+  settings: Settings;
+  /** Takes the place of `before`: the resumer has the key, and is given the handler's result or error. */
+  handOver(request: MiddyRequest, resumer: { resolve(result: unknown): void; reject(error: unknown): void }): void;
+}
+
 /** Gives the response to send in place of the one that the hooks so far have made. */
-type Ending = (response: unknown) => unknown;
+type Reply = (response: unknown, hook?: "after") => unknown;
+
+const UNKNOWN_MIDDY =
+  "This release of Middy calls the handler where the kit cannot follow it. Use the wrapper: `.handler(idempotent(handler, options))`.";
 
 /** Middy runs the handler, so the kit cannot run it again. */
 const endOnce = end as (run: Run, exit: Exit) => Promise<Outcome>;
@@ -51,18 +65,19 @@ const endOnce = end as (run: Run, exit: Exit) => Promise<Outcome>;
 export function idempotency<Event = unknown, Input = unknown>(
   options: IdempotencyOptions<unknown extends Event ? Untyped : Event, Input> = {},
 ): IdempotencyMiddleware<Event, Input> {
-  const settings = adapterSettings(options);
-  if (options.capture)
-    throw invalidOptions("A middleware cannot `capture`. Use the wrapper: `.handler(idempotent(handler, options))`.");
+  const settings = adapterSettings(options, ["resumable"]);
+  checkResumable(settings);
+  enableContexts();
   // A middleware never sees its handler, so each one stands for a handler of its own.
   const nameOf = nameHandler(settings, `${settings.key}`);
   // By request, since one process can serve many at once.
-  const endings = new WeakMap<MiddyRequest, Ending>();
+  const replies = new WeakMap<MiddyRequest, Reply>();
+  let isMiddyUnknown = false;
 
-  function takeEnding(request: MiddyRequest): Ending | undefined {
-    const ending = endings.get(request);
-    endings.delete(request);
-    return ending;
+  function takeReply(request: MiddyRequest): Reply | undefined {
+    const reply = replies.get(request);
+    replies.delete(request);
+    return reply;
   }
 
   /** Returning from `before` would skip CORS. Throwing runs every `onError` hook, and each finds the response in place. */
@@ -72,8 +87,8 @@ export function idempotency<Event = unknown, Input = unknown>(
       request.earlyResponse = ours;
       return;
     }
-    endings.set(request, (decorated) => withHeadersFromHooks(ours, decorated as HttpResponse, true));
-    watch(request, {
+    replies.set(request, (decorated) => withHeadersFromHooks(ours, decorated as HttpResponse, true));
+    listenTo(request, {
       onThrow: () => draftOf(ours),
       // An error handler that does not look for a response first would turn a replay into a 500.
       onReplace: (current, next) =>
@@ -84,7 +99,8 @@ export function idempotency<Event = unknown, Input = unknown>(
       : Object.assign(new Error("Not an error: replayed."), { name: "IdempotentReplay" });
   }
 
-  function letHandlerRun(request: MiddyRequest, source: Source, run: Run): void {
+  function letHandlerRun(request: MiddyRequest, source: Source, run: Run, context: Context): void {
+    const { invocation } = run.request;
     const isHttp = requestMethod(request.event, settings);
     const inPlaceOf = (response: unknown, outcome: Outcome): unknown => {
       const ours = source.respond(outcome);
@@ -92,23 +108,44 @@ export function idempotency<Event = unknown, Input = unknown>(
         ? withHeadersFromHooks(asResponse(ours), response as HttpResponse, false)
         : ours;
     };
+    const noteHandlerEnded = (): void => {
+      if (run.watch) run.watch.hasHandlerEnded = true;
+    };
+    const race = new TimeoutRace(context, noteHandlerEnded);
+    const hasDeadline = invocation.remainingMs() < Infinity;
 
     request.context = withIdempotency(request.context, run.once);
-    endings.set(request, async (response) =>
-      inPlaceOf(response, await endOnce(run, { kind: "result", result: response })),
-    );
+    const handlerContext = enterBeforeHandler(request, context, () => hasDeadline && race.listen());
+
+    function endRun(exit: Exit): Promise<Outcome> {
+      handlerContext.leave();
+      if (!invocation.hasLeftHandlerRunning) noteHandlerEnded();
+      return endOnce(run, exit);
+    }
+
+    replies.set(request, async (response, hook) => {
+      isMiddyUnknown ||= hook === "after" && !handlerContext.isEntered();
+      const exit: Exit = isMiddyUnknown ? thrown(invalidOptions(UNKNOWN_MIDDY)) : { kind: "result", result: response };
+      return inPlaceOf(response, await endRun(exit));
+    });
     let skippedTo: unknown;
-    watch(request, {
+    listenTo(request, {
+      onResponse(response) {
+        if (race.wasLostWith(response)) giveUpOnHandler(invocation);
+      },
       onEarlyResponse(response) {
-        skippedTo ??= takeEnding(request)?.(response);
+        skippedTo ??= takeReply(request)?.(response);
         return skippedTo ?? response;
       },
       onThrow(error) {
-        if (!takeEnding(request)) return undefined;
-        noteMiddyTimeout(error, run.request.invocation);
+        if (!takeReply(request)) {
+          handlerContext.leave();
+          return undefined;
+        }
+        noteMiddyTimeout(error, invocation);
         // Started now, because an inner `onError` that throws would skip ours.
-        const ended = endOnce(run, thrown(error));
-        endings.set(request, async (response) => {
+        const ended = endRun(thrown(error));
+        replies.set(request, async (response) => {
           const outcome = await ended;
           if (outcome.kind === "thrown" && outcome.error === error) return response;
           // Middy takes `undefined` for an error that nobody handled.
@@ -120,27 +157,42 @@ export function idempotency<Event = unknown, Input = unknown>(
     });
   }
 
-  async function endRequest(request: MiddyRequest): Promise<void> {
-    const ending = takeEnding(request);
-    if (ending) request.response = await ending(request.response);
+  async function endRequest(request: MiddyRequest, hook?: "after"): Promise<void> {
+    const reply = takeReply(request);
+    if (reply) request.response = await reply(request.response, hook);
   }
 
-  return {
-    async before(request) {
-      const handlerName = nameOf();
-      const source = sourceOf(request.event, settings);
-      if (!source) return;
-      const begun = await begin({
-        settings,
-        source,
-        invocation: invocationUnderMiddy(request.context),
-        handlerName,
-        runsOnce: true,
+  async function before(request: MiddyRequest): Promise<void> {
+    if (isMiddyUnknown) throw invalidOptions(UNKNOWN_MIDDY);
+    const handlerName = nameOf();
+    const source = sourceOf(request.event, settings);
+    if (!source) return;
+    const invocation = invocationUnderMiddy(request.context);
+    const hooks = storing(source, settings);
+    const begun = await begin({ settings, source, hooks, invocation, handlerName, runsOnce: true });
+    if (begun.kind !== "won") return respondAtOnce(request, source, begun);
+    const { run } = begun;
+    const started = await run.start().catch(thrown);
+    if ("kind" in started) respondAtOnce(request, source, await endOnce(run, started));
+    else letHandlerRun(request, source, run, started);
+  }
+
+  const link: MiddlewareLink = {
+    settings,
+    handOver(request, { resolve, reject }) {
+      listenTo(request, { onThrow: reject });
+      replies.set(request, (response) => {
+        resolve(response);
+        // The hooks outside the kit's would shape a response for a client, and there is none.
+        request.earlyResponse = response ?? null;
+        return response;
       });
-      if (begun.kind === "won") letHandlerRun(request, source, begun.run);
-      else respondAtOnce(request, source, begun);
     },
-    after: endRequest,
+  };
+
+  return {
+    before: Object.assign(before, { [MIDDLEWARE]: link }),
+    after: (request) => endRequest(request, "after"),
     // Throwing from here would skip the other `onError` hooks.
     async onError(request) {
       const { response } = request;

@@ -11,7 +11,9 @@ export interface MiddyRequest<Event = Untyped, Context = Untyped> {
   error: Untyped;
 }
 
-interface Watchers {
+interface Listeners {
+  /** Told of each response before any hook sees it. */
+  onResponse?(response: unknown): void;
   /** A hook returned a value, so Middy skips the remaining hooks, ours too. Middy returns, and so awaits, the result. */
   onEarlyResponse?(response: unknown): unknown;
   /** A hook is putting `next` in place of the response. The result is what takes that place. */
@@ -20,16 +22,17 @@ interface Watchers {
   onThrow(error: unknown): unknown;
 }
 
-export function watch(request: MiddyRequest, watchers: Watchers): void {
+export function listenTo(request: MiddyRequest, listeners: Listeners): void {
   let { response, error } = request;
   let hasThrown = false;
   Object.defineProperties(request, {
     response: {
       get: () => response,
       set(value) {
-        if (hasThrown && watchers.onReplace) response = watchers.onReplace(response, value);
+        listeners.onResponse?.(value);
+        if (hasThrown && listeners.onReplace) response = listeners.onReplace(response, value);
         else
-          response = "earlyResponse" in request && watchers.onEarlyResponse ? watchers.onEarlyResponse(value) : value;
+          response = "earlyResponse" in request && listeners.onEarlyResponse ? listeners.onEarlyResponse(value) : value;
       },
     },
     error: {
@@ -37,7 +40,7 @@ export function watch(request: MiddyRequest, watchers: Watchers): void {
       set(value) {
         error = value;
         // Error handlers replace the error with one of their own.
-        if (!hasThrown) response = watchers.onThrow(value);
+        if (!hasThrown) response = listeners.onThrow(value);
         hasThrown = true;
       },
     },

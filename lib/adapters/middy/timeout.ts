@@ -15,5 +15,10 @@ export function invocationUnderMiddy(context: LambdaContext | undefined, third?:
 /** Middy's timeout reaches the kit as an error, while the handler that it gave up on still runs. */
 export function noteMiddyTimeout(error: Untyped, invocation: Invocation): void {
   // The SDK's timeouts have the same name.
-  if (error?.name === "TimeoutError" && error.cause?.package === "@middy/core") invocation.hasTimedOut = () => true;
+  if (error?.name === "TimeoutError" && error.cause?.package === "@middy/core") giveUpOnHandler(invocation);
+}
+
+export function giveUpOnHandler(invocation: Invocation): void {
+  invocation.hasTimedOut = () => true;
+  invocation.hasLeftHandlerRunning = true;
 }

@@ -1,25 +1,22 @@
 // Answers the handler's DynamoDB calls in process. Other calls of the same run go on during each `await` here, so
 // whatever depends on the pending writes is decided after the last one.
 import { errorName } from "../../base/errors.ts";
-import type { OutsideCall } from "../calls.ts";
-import type { CapturedRun } from "../captured-run.ts";
+import { shortName } from "../../watch/aws.ts";
+import { shared } from "../../watch/context.ts";
+import type { Answer } from "../../watch/types.ts";
 import type { Applied, ConditionFailed, TableSchema, WireInput, WireItem } from "../expressions/index.ts";
 import { evaluateBlindWrite, evaluateWrite, isBlind, locate } from "../expressions/index.ts";
-import type { PendingWrite } from "../pending.ts";
-import { shared } from "../process.ts";
+import type { Capturing, PendingWrite } from "../pending.ts";
 import { guardOfFailure } from "./failed-guard.ts";
-import { conditionFailed, type Reply, success, transactionCancelled } from "./replies.ts";
-import { shortName, type Write, writesOf } from "./requests.ts";
+import { conditionFailed, success, transactionCancelled } from "./replies.ts";
+import { type Write, writesOf } from "./requests.ts";
 import { sdkAction } from "./wire.ts";
-
-/** Anything but a reply sends the call to the service. Without a `why`, the usual reason for such a call holds. */
-export type Answer = Reply | Pick<OutsideCall, "why" | "reason">;
 
 const SECOND_WRITE = "touches an item that this request has already written. Merge the two writes into one.";
 const CHANGE_IT = "Change the call, or stage the write with `once`.";
 
 export async function answerWrite(
-  captured: CapturedRun,
+  captured: Capturing,
   operation: string,
   body: WireInput,
   signal?: AbortSignal,
@@ -27,11 +24,11 @@ export async function answerWrite(
   const writes = writesOf(operation, body);
   if (!writes) return { why: `is malformed, or asks for figures that only DynamoDB has. ${CHANGE_IT}` };
   const needsItem = ({ action, input }: Write): boolean => !isBlind(action, input);
-  const { uncancellable } = shared();
-  if (uncancellable && writes.some(needsItem)) {
+  const { hasOtherConnection = false } = shared();
+  if (hasOtherConnection && writes.some(needsItem)) {
     return {
       why:
-        `could lose a race, and this process has used ${uncancellable}, whose calls cannot be taken back. ` +
+        "could lose a race, and this process has used a connection that is not HTTP/1, whose calls cannot be taken back. " +
         "Use that only inside `uncaptured`, or stage the write with `once`.",
     };
   }
@@ -40,7 +37,7 @@ export async function answerWrite(
     pendingIn(captured, write.table).length > 0 ||
     writes.some((other) => other !== write && other.table === write.table);
   // A bad key that only the commit finds abandons the run, and failing its next query would break a driver's connection.
-  const needsSchema = (write: Write): boolean => needsItem(write) || sharesTable(write) || uncancellable !== undefined;
+  const needsSchema = (write: Write): boolean => needsItem(write) || sharesTable(write) || hasOtherConnection;
   const undescribed = (): Write[] =>
     writes.filter((write) => !captured.tables.schema(write.table) && needsSchema(write));
   let items: (WireItem | undefined)[] = [];
@@ -73,6 +70,7 @@ export async function answerWrite(
   }
 
   const [first] = results;
+  const callName = `${operation} on ${[...new Set(writes.map(({ table }) => shortName(table)))].join(", ")}`;
   if (results.every((result) => result.kind === "applied")) {
     const kept = results.map(({ commit, readBack }, at) => ({
       action: sdkAction(commit),
@@ -80,7 +78,7 @@ export async function answerWrite(
       readBack,
     }));
     const members = operation === "BatchWriteItem" ? { UnprocessedItems: {} } : { Attributes: results[0]?.attributes };
-    return captured.keep(kept) ?? success(members);
+    return captured.keep(kept, callName) ?? success(members);
   }
   // With nothing pending, a failed condition is an ordinary read: it was true of the table at that moment.
   const isTransaction = operation === "TransactWriteItems";
@@ -88,11 +86,11 @@ export async function answerWrite(
   if (!captured.pending.length) return failure;
   const guard = !isTransaction && guardFor(captured, writes[0] as Write, items[0]);
   if (!guard) return { why: "fails a condition while other writes are pending. Put them all in one transaction." };
-  return captured.keep([guard]) ?? failure;
+  return captured.keep([guard], callName) ?? failure;
 }
 
 /** Only the first get is answered. A handler that asks again may be waiting for someone else to change the item. */
-export async function answerGet(captured: CapturedRun, input: WireInput, signal?: AbortSignal): Promise<Answer> {
+export async function answerGet(captured: Capturing, input: WireInput, signal?: AbortSignal): Promise<Answer> {
   const table = `${input.TableName}`;
   if (!pendingIn(captured, table).length) return {};
   try {
@@ -111,17 +109,13 @@ export async function answerGet(captured: CapturedRun, input: WireInput, signal?
   return success({ Item: read.item });
 }
 
-function guardFor(
-  captured: CapturedRun,
-  { input, table }: Write,
-  item: WireItem | undefined,
-): PendingWrite | undefined {
+function guardFor(captured: Capturing, { input, table }: Write, item: WireItem | undefined): PendingWrite | undefined {
   const key = placeOf(captured, input)?.key;
   const guard = key && guardOfFailure(input, key, item, captured.tables.schema(table) as TableSchema);
   return guard && { action: sdkAction(guard), input };
 }
 
-function repeatsItem(captured: CapturedRun, writes: Write[]): boolean {
+function repeatsItem(captured: Capturing, writes: Write[]): boolean {
   const inputs = captured.pending.flatMap(({ input }) => (input ? [input] : []));
   const earlier = inputs.length;
   inputs.push(...writes.map(({ input }) => input));
@@ -140,14 +134,14 @@ function repeatsItem(captured: CapturedRun, writes: Write[]): boolean {
 /** Each new write asks again where every pending one goes. */
 const places = new WeakMap<WireInput, ReturnType<typeof locate>>();
 
-function placeOf(captured: CapturedRun, input: WireInput): { key: WireItem; id: string } | undefined {
+function placeOf(captured: Capturing, input: WireInput): { key: WireItem; id: string } | undefined {
   const schema = captured.tables.schema(`${input.TableName}`);
   if (schema && !places.has(input)) places.set(input, locate(input, schema));
   const place = places.get(input);
   return place?.kind === "located" ? place : undefined;
 }
 
-function pendingIn(captured: CapturedRun, table: string): PendingWrite[] {
+function pendingIn(captured: Capturing, table: string): PendingWrite[] {
   return captured.pending.filter(({ input }) => input?.TableName === table);
 }
 

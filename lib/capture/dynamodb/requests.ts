@@ -50,8 +50,3 @@ function onlyEntry(member: object | null): [string?, WireInput?] {
 function write(action: WriteAction | undefined, input: WireInput | undefined): Write | undefined {
   return action && typeof input?.TableName === "string" ? { action, input, table: input.TableName } : undefined;
 }
-
-/** A table can be named by its ARN. */
-export function shortName(table: unknown): string {
-  return `${table}`.replace(/^arn:.*?:table\//, "");
-}

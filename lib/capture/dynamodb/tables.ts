@@ -1,7 +1,7 @@
 import { DescribeTableCommand, type DynamoDBClient, GetItemCommand } from "@aws-sdk/client-dynamodb";
 import type { Untyped } from "../../base/checks.ts";
+import { uncaptured } from "../../watch/context.ts";
 import { schemaOf, type TableSchema, type WireItem } from "../expressions/index.ts";
-import { uncaptured } from "../process.ts";
 import { sdkItem, wireItem } from "./wire.ts";
 
 const schemasByClient = new WeakMap<DynamoDBClient, Map<string, TableSchema>>();

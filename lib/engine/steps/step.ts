@@ -3,6 +3,7 @@ import type { ObservationType } from "../../base/observe.ts";
 import { usableMs, within } from "../../base/time.ts";
 import { derivedId, fitsRecord, MAX_STEPS_BYTES, type StepRecord } from "../../format/record.ts";
 import { type Changes, withEvents, withStep } from "../../format/transitions.ts";
+import { uncaptured } from "../../watch/context.ts";
 import type { Recovery, StepOptions } from "../handler-api.ts";
 import type { Obstacle, RunView } from "../run-view.ts";
 import { StagedTransaction } from "../transaction.ts";
@@ -27,10 +28,19 @@ export async function runStep(
   const giveUp = (retryAfterMs: number, cause: unknown): never =>
     interrupt({ kind: "step-unknown", step: name, retryAfterMs, cause }, cause);
 
+  // A step has its own recovery, so its calls are no effects. But they may rest on a captured write, such as a lock.
+  const commitPendingWrites = (): Promise<void> =>
+    run.commitPendingBefore({
+      name: `Step ${JSON.stringify(name)}`,
+      isRead: true,
+      why: "begins while writes are pending. Stage them in the step's `prepare`.",
+    });
+
   async function save(step: StepRecord, prepare?: typeof options.prepare, more?: Changes): Promise<void> {
     const staged = new StagedTransaction(run, `step ${name}`);
     await prepare?.(staged.api);
     staged.seal();
+    if (prepare) await commitPendingWrites();
     const written = await attempt.write((record) => {
       // Checked in its turn: the write before may have been another step's failed condition, whose result is about to be stored.
       run.assertOpen();
@@ -50,13 +60,14 @@ export async function runStep(
     return resultOf(done);
   }
 
+  await commitPendingWrites();
   const earlier = attempt.record.steps?.find((step) => step.name === name);
   if (earlier?.status === "done") return resultOf(earlier);
   if (earlier) {
     // Measured before asking: an answer that was true while the call was still in flight proves nothing.
     const unsettledMs = earlier.deadlineMs + settleMs - Date.now();
     let cause: unknown;
-    const lookUp = within(timeUntil(nextDeadlineMs()), (signal) => options.recover(stepKey, signal));
+    const lookUp = within(timeUntil(nextDeadlineMs()), (signal) => uncaptured(() => options.recover(stepKey, signal)));
     const found = await lookUp.catch((error): Recovery<unknown> => {
       cause = error;
       return "unknown";
@@ -80,9 +91,9 @@ export async function runStep(
   run.assertOpen();
   run.report("step_started", { step: name });
   // A process frozen since its intent has no time left, and makes no call: another attempt may have called in its place.
-  const value = await within(timeUntil(intent.deadlineMs), (signal) => options.run(stepKey, signal)).catch((cause) =>
-    giveUp(0, cause),
-  );
+  const value = await within(timeUntil(intent.deadlineMs), (signal) =>
+    uncaptured(() => options.run(stepKey, signal)),
+  ).catch((cause) => giveUp(0, cause));
   return saveResult(intent, value, "step_done");
 }
 

@@ -24,10 +24,12 @@ const REFUSAL_STATUS: Record<RefusalCode, number> = {
   response_not_replayable: 410,
   request_abandoned: 410,
   request_too_large: 413,
+  request_failed: 500,
   outcome_unknown: 503,
   idempotency_store_unavailable: 503,
 };
 
+const REPLAYED = { "Idempotent-Replayed": "true" };
 const MAX_LOCATION_LENGTH = 2048;
 
 /** HTTP APIs and function URLs send a result that has no `statusCode` as a 200 with that body. */
@@ -58,7 +60,20 @@ export function statusOfError(error: unknown): number | undefined {
 }
 
 export function replayResponse(result: unknown, event: HttpEvent): HttpResponse {
-  return withHeaders(asResponse(result), { "Idempotent-Replayed": "true" }, event);
+  const response = asResponse(result);
+  // A stored error is the answer to every retry, so it must not ask for one.
+  return withHeaders(response.statusCode >= 400 ? withoutRetryAfter(response) : response, REPLAYED, event);
+}
+
+function withoutRetryAfter(response: HttpResponse): HttpResponse {
+  const without = <Value>(headers: Record<string, Value>): Record<string, Value> =>
+    Object.fromEntries(Object.entries(headers).filter(([name]) => name.toLowerCase() !== "retry-after"));
+  const { headers, multiValueHeaders } = response;
+  return {
+    ...response,
+    ...(headers && { headers: without(headers) }),
+    ...(multiValueHeaders && { multiValueHeaders: without(multiValueHeaders) }),
+  };
 }
 
 /** An RFC 9457 problem document. */
@@ -72,15 +87,17 @@ export function refusalResponse(
   event: HttpEvent,
   mismatchStatus?: number,
 ): HttpResponse {
-  const status = (code === "idempotency_key_reused_with_different_payload" && mismatchStatus) || REFUSAL_STATUS[code];
+  const chosenStatus = code === "idempotency_key_reused_with_different_payload" ? mismatchStatus : details.status;
+  const status = chosenStatus ?? REFUSAL_STATUS[code];
   const { retryAfterSeconds, resource, issues } = details;
   // Stripe's SDKs take any body without an `error` member for a success, whatever its status.
   const error = headerValues(event, "user-agent")[0]?.startsWith("Stripe/") ? { code, message } : undefined;
   const members = { code, detail: message, resource, errors: issues, error };
   const { headers = {}, body } = problemResponse(status, members);
   if (retryAfterSeconds) headers["Retry-After"] = `${retryAfterSeconds}`;
-  // Stripe's clients, and those modelled on them, would retry every 409.
-  else if (status === 409) headers["Stripe-Should-Retry"] = "false";
+  // Stripe's clients, and those modelled on them, would retry every 409 and 500.
+  else if (status === 409 || status === 500) headers["Stripe-Should-Retry"] = "false";
+  if (code === "request_failed") Object.assign(headers, REPLAYED);
   const forLoadBalancer = event.requestContext?.elb
     ? { statusDescription: `${status} ${STATUS_CODES[status]}`, isBase64Encoded: false }
     : {};

@@ -23,6 +23,7 @@ export function httpSource(event: HttpEvent, method: string, settings: Settings)
     former,
     marks,
     isHttp: true,
+    hasClient: true,
     maxKeyLength: 255,
     payload: () => payloadOf(event, { method, query }),
     key: () => keyFromHeader(headerValues(event, "idempotency-key")),

@@ -10,8 +10,10 @@ import { busMessage, type Message, messageIn, snsMessage } from "./envelope.ts";
 export function eventSource(event: Untyped, settings: Settings): Source {
   const source = event?.Records?.[0]?.eventSource === "aws:sqs" ? queueSource(event) : singleSource(event, settings);
   source.respond = (outcome) => {
-    if (outcome.kind === "refused" && settings.errorNames === "code")
+    // The replay of a failed key already has the name of the error that it stands for.
+    if (outcome.kind === "refused" && settings.errorNames === "code" && outcome.refusal.code !== "request_failed") {
       Object.assign(outcome.refusal, { name: outcome.refusal.code });
+    }
     return returnOrThrow(outcome);
   };
   return source;

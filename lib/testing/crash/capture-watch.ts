@@ -1,5 +1,5 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
-import { RUNS_CHANNEL } from "../../capture/process.ts";
+import { RUNS_CHANNEL } from "../../watch/context.ts";
 import type { Reply } from "./outside-calls.ts";
 
 /** What capture did in one run. */

@@ -1,8 +1,9 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import timers from "node:timers";
 import type { Context } from "aws-lambda";
-import { httpCall } from "../../capture/calls.ts";
-import { currentRun } from "../../capture/process.ts";
+import { httpCall, isConnectionError, isRejection } from "../../watch/calls.ts";
+import { currentContext, inContext, uncaptured } from "../../watch/context.ts";
+import { departure } from "../../watch/gate.ts";
 import { lambdaContext } from "../events.ts";
 import { interceptFetch } from "./intercept-fetch.ts";
 import { interceptHttp } from "./intercept-http.ts";
@@ -84,7 +85,12 @@ export class World {
   }
 
   /** Whatever still runs when `main` ends is killed. */
-  async run<Result>(main: () => Promise<Result>): Promise<Result> {
+  run<Result>(main: () => Promise<Result>): Promise<Result> {
+    // Each invocation stands for a process of its own. Neither its calls nor the world's may count against another's run.
+    return uncaptured(() => this.#run(main));
+  }
+
+  async #run<Result>(main: () => Promise<Result>): Promise<Result> {
     if (isRunning) throw new Error("The process has one clock: run fault tests one after another, not concurrently.");
     isRunning = true;
     const patches = new Patches();
@@ -102,6 +108,7 @@ export class World {
       for (await nextTurn(); !hasEnded; await nextTurn()) await this.#advance();
       return await result;
     } finally {
+      for (const actor of this.actors) actor.die();
       patches.restore();
       running.disable();
       isRunning = false;
@@ -132,13 +139,25 @@ export class World {
   }
 }
 
-/** These calls reach no socket, so capture's gate would never see them. */
+/** These calls reach no socket, so they are taken through the gate here. */
 function gated(answer: Answer | undefined): Answer | undefined {
-  const run = answer && currentRun();
-  if (!run) return answer;
+  const context = currentContext();
+  if (!answer) return undefined;
   return async (call) => {
-    await run.admit(httpCall(call.method, call.url.host, call.headers["x-amz-target"]?.toString()));
-    return answer(call);
+    const { method, url, headers, body } = call;
+    const header = (name: string): string | undefined => headers[name]?.toString();
+    const outside = httpCall({ method, host: url.host, path: url.pathname, header, body: () => `${body}` });
+    const trip = inContext(context, () => departure(outside));
+    if (!trip) return answer(call);
+    await trip.askToLeave();
+    try {
+      const reply = await answer(call);
+      trip.end(!isRejection(trip.call, reply.status));
+      return reply;
+    } catch (error) {
+      trip.end(!isConnectionError(error));
+      throw error;
+    }
   };
 }
 
@@ -177,7 +196,9 @@ export class Actor {
       this.#isDead ||= !runsOn;
       this.#end({ kind: "timed out" });
     });
-    const context = { ...lambdaContext({ functionName }), getRemainingTimeInMillis: () => endsAtMs - this.#ownMs };
+    // The kit takes a run with time left for one that may still make calls, and would wait for its mark.
+    const getRemainingTimeInMillis = (): number => (this.#isDead || this.#frozen ? 0 : endsAtMs - this.#ownMs);
+    const context = { ...lambdaContext({ functionName }), getRemainingTimeInMillis };
     this.after(0, async () => {
       try {
         this.#end({ kind: "returned", value: await handler(context) });

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
-import { uncaptured } from "../../capture/process.ts";
+import { uncaptured } from "../../watch/context.ts";
 import { emulatorFolder } from "./emulator-files.ts";
 
 // DynamoDB Local listens on every interface, and no flag changes that. This launcher binds it to loopback.

@@ -1,0 +1,44 @@
+// What a process remembers of a handler, so that it can mark a record as it reserves it, and save a call.
+import type { Lease } from "../format/transitions.ts";
+import { shared } from "../watch/context.ts";
+import type { OutsideCall } from "../watch/types.ts";
+import { callThrough, hasOpenSession } from "../watch/unholdable.ts";
+import type { KeyedRequest } from "./identify.ts";
+import type { Settings } from "./options.ts";
+
+/** A record is billed by the kilobyte, and every request of the handler carries these. */
+const MOST_USUAL_EFFECTS = 3;
+
+export function isWatched({ settings, invocation, isDisabled }: KeyedRequest): boolean {
+  return settings.watches && !isDisabled && !invocation.durable;
+}
+
+/** No retry can find the record of a request without a key, so a mark on it would only page someone. */
+export function mustNotRepeat({ settings, isKeyless }: KeyedRequest): boolean {
+  return settings.afterCrash !== "rerun" && !isKeyless;
+}
+
+/** The handler's last run had an effect, so its next one probably has too. */
+export function marksInAdvance({ habits, capture, resumable, afterCrash }: Settings): boolean {
+  // Under capture or inside a step, a death needs no operator, and a mark would hold the key all the same.
+  const canRecover = capture !== undefined || habits.usesSteps || Boolean(resumable);
+  return habits.lastEffects.length > 0 && afterCrash !== "rerun" && !canRecover;
+}
+
+/** The mark that the request's reservation or takeover carries, if it carries one. */
+export function markInAdvance(request: KeyedRequest, hasSteps: boolean): Lease["mark"] {
+  const { settings } = request;
+  const names = settings.habits.lastEffects.slice(0, MOST_USUAL_EFFECTS);
+  const mark: Lease["mark"] = { effects: names.length ? { names, known: "usual" } : undefined };
+  if (settings.afterCrash === "hold") return mark;
+  if (!isWatched(request) || !mustNotRepeat(request) || settings.capture || request.isReservedEarly) return undefined;
+  return expectedUnholdableCall(request) || (marksInAdvance(settings) && !hasSteps) ? mark : undefined;
+}
+
+/** A call that the run may well make, and that could not wait for a mark. */
+export function expectedUnholdableCall({ settings: { habits, capture } }: KeyedRequest): OutsideCall | undefined {
+  const { nativeDriver } = shared();
+  if (nativeDriver) return callThrough(nativeDriver);
+  if (habits.unholdableCall) return habits.unholdableCall;
+  return !capture && hasOpenSession() ? callThrough("an HTTP/2 connection") : undefined;
+}

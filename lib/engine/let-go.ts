@@ -1,0 +1,76 @@
+// The endings that store no success: release, fail and hold.
+import type { Effects, KeyRecord } from "../format/record.ts";
+import { type Changes, failed, held, marked, released } from "../format/transitions.ts";
+import type { OutsideCall } from "../watch/types.ts";
+import { storedAnswer } from "./commit.ts";
+import type { Conclusion } from "./conclusion.ts";
+import { keyIsHeld, whatWasChanged } from "./duplicate.ts";
+import type { Ending } from "./ending.ts";
+import type { Exit, Outcome } from "./outcome.ts";
+import type { RunView } from "./run-view.ts";
+import { NOTHING_STAGED } from "./transaction.ts";
+
+export function release({ attempt, request }: RunView, { outcome, reason, stoppedAt }: Conclusion): Promise<Outcome> {
+  const changesTo = (record: KeyRecord): Changes => ({
+    ...released(record, reason, request.settings.ttlSeconds),
+    // The retry may reach another process, which would stop at the same call.
+    ...(stoppedAt && { markNextRun: true }),
+  });
+  const observation = { type: "release", reason, transition: "processing->failed" } as const;
+  return attempt.letGo({ changesTo, observation, outcome });
+}
+
+export function hold(
+  run: RunView,
+  conclusion: Conclusion,
+  effects: Effects | undefined,
+  when?: "late",
+): Promise<Outcome> {
+  const { result, outcome, reason } = conclusion;
+  // The handler's own error reaches its caller and the logs. Anything else would promise that a retry can help.
+  const isOwnError = outcome.kind === "thrown" || result === "failure" || result === "passing_4xx";
+  return run.attempt.letGo({
+    changesTo: (record) => held(record, reason, effects),
+    observation: { type: "held", reason, ...whatWasChanged(effects) },
+    outcome: isOwnError ? outcome : keyIsHeld(),
+    when,
+  });
+}
+
+export async function fail(
+  run: RunView,
+  { outcome, reason }: Conclusion,
+  effects: Effects | undefined,
+  when?: "late",
+): Promise<Outcome> {
+  const { settings, source } = run.request;
+  // Where no client is told of the failure, the key stays until an operator has seen it.
+  const ttlSeconds = source.hasClient ? settings.ttlSeconds : undefined;
+  const changesTo = (record: KeyRecord): Changes => failed(record, reason, effects, ttlSeconds);
+  const partsExpireAt = Math.ceil(Date.now() / 1000 + settings.ttlSeconds);
+  const { attributes, parts } = await storedAnswer(run, outcome as Exit, partsExpireAt, NOTHING_STAGED.room);
+  return run.attempt.letGo({
+    changesTo: (record) => ({ ...changesTo(record), ...attributes }),
+    actions: parts,
+    observation: { type: "failed", reason, transition: "processing->errored", ...whatWasChanged(effects) },
+    outcome,
+    when,
+  });
+}
+
+/** For an effect that comes after its key was released or left. `ending` is what the run would have had with it. */
+export async function protectAfterEnding(
+  run: RunView,
+  conclusion: Conclusion,
+  ending: Ending,
+  { name }: OutsideCall,
+): Promise<boolean> {
+  const { attempt } = run;
+  const effects: Effects = { names: [name], known: "first" };
+  if (ending === "hold") await hold(run, conclusion, effects, "late");
+  else if (ending !== "leave") await fail(run, conclusion, effects, "late");
+  else if (!attempt.record.afterCrash) {
+    await attempt.write((record) => marked(record, effects), [], "late").catch(() => {});
+  }
+  return attempt.record.afterCrash !== undefined || attempt.record.status === "errored";
+}

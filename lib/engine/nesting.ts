@@ -1,0 +1,39 @@
+// One protected function inside another.
+import { invalidOptions } from "../base/checks.ts";
+import { currentContext } from "../watch/context.ts";
+import { type Departure, departure } from "../watch/gate.ts";
+import { runBehind } from "./current.ts";
+import type { KeyedRequest } from "./identify.ts";
+
+/** A shorter text can turn up in a random key by chance, so it must stand there as a word of its own. */
+const UNMISTAKABLE_LENGTH = 16;
+
+/** A second layer of the kit round the same key would take the first for a duplicate, and the handler would never run. */
+export function refuseSecondLayer({ invocation, settings, pk }: KeyedRequest): void {
+  const outer = runBehind(invocation.enclosing);
+  if (outer?.request.pk === pk && outer.request.settings !== settings) {
+    throw invalidOptions("Two layers of the kit protect this request. Remove the outer one.");
+  }
+}
+
+/**
+ * An inner attempt is one call of the outer run. It is an effect, because a second outer run might give it another key.
+ * If its key is made from the outer's, a second run meets its record, so it is like a step, and counts as a read.
+ */
+export function departureFromOuterRun({ scope }: KeyedRequest): Departure | undefined {
+  const context = currentContext();
+  if (!context?.run) return undefined;
+  const outer = runBehind(context.once);
+  const stableTexts = outer ? [outer.request.scope.key, ...outer.ids] : [];
+  return departure({
+    name: `The protected function ${JSON.stringify(scope.operation)}`,
+    isRead: stableTexts.some((text) => contains(scope.key, text)),
+    why: "has a commit of its own. For one transaction, call a plain function that uses `currentRequest()`.",
+  });
+}
+
+function contains(key: string, text: string): boolean {
+  if (text.length >= UNMISTAKABLE_LENGTH) return key.includes(text);
+  const asWords = (whole: string): string => ` ${whole.replace(/[^\p{L}\p{N}]/gu, " ")} `;
+  return key.includes(text) && asWords(key).includes(asWords(text));
+}

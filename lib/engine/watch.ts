@@ -1,0 +1,282 @@
+// Watches one run. Its first effect waits until the record is marked, so that no crash can hide it. The rest go freely.
+import { AsyncResource } from "node:async_hooks";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { IdempotencyError } from "../base/errors.ts";
+import { within } from "../base/time.ts";
+import type { KeyRecord } from "../format/record.ts";
+import { type Changes, marked, steppedAside, withEvents } from "../format/transitions.ts";
+import { openRuns, shared } from "../watch/context.ts";
+import type { Answer, OutsideCall, SdkCall, Trip, WatchedRun } from "../watch/types.ts";
+import type { Captured } from "./capture.ts";
+import { expectedUnholdableCall, mustNotRepeat } from "./habits.ts";
+import { Ledger } from "./ledger.ts";
+import { retryLater } from "./outcome.ts";
+import { canRerun } from "./rerun.ts";
+import type { Obstacle, RunView } from "./run-view.ts";
+import { NOTHING_STAGED } from "./transaction.ts";
+
+/** API Gateway gives up after 29 s, and a call that the handler has given up on may hang for longer. */
+const LONGEST_WAIT_MS = 10_000;
+/** Until then a stopped run's calls fail rather than hang, so that it gives back what it holds, such as a mutex. */
+const MOST_REFUSALS = 1000;
+const TOO_MUCH: OutsideCall = {
+  name: "What is captured and staged",
+  isRead: true,
+  why: "is more than one transaction holds: 99 writes and 4 MB. Split the request.",
+};
+const NOT_ITS_OWN =
+  "comes from code that an earlier request started, or that has lost its async context. " +
+  "Await the call in its own request, or start it inside `uncaptured`.";
+
+/** Protects the key against an effect that comes after the ending. Gives `false` if it could not. */
+export type AfterEnding = (call: OutsideCall) => Promise<boolean>;
+
+export class Watch implements WatchedRun {
+  readonly enclosing: WatchedRun | undefined;
+  readonly captured: Captured | undefined;
+  /** The handler has returned or thrown. What it started may still go on. */
+  hasHandlerEnded = false;
+  /** Called if the run is stopped. */
+  onStopped = (): void => {};
+  readonly #run: RunView;
+  readonly #ledger = new Ledger();
+  /** A mark is written for the run, whichever code's call asks for it. */
+  readonly #engineContext = new AsyncResource("Watch");
+  /** While the record is being written, calls wait for this and then ask again. */
+  #barrier: Promise<unknown> | undefined;
+  /** The handler was told of writes that will never be made, or its record could not be marked. No effect may leave. */
+  #isStopped = false;
+  #refusals = 0;
+  #afterEnding: AfterEnding | undefined;
+  #lateProtection: Promise<boolean> | undefined;
+
+  constructor(run: RunView, captured: Captured | undefined, enclosing: WatchedRun | undefined) {
+    this.#run = run;
+    this.captured = captured;
+    this.enclosing = enclosing;
+    shared().runs = new Set([...openRuns(), this]);
+  }
+
+  get isOpen(): boolean {
+    return this.#afterEnding === undefined;
+  }
+
+  get hasRefused(): boolean {
+    return this.#refusals > 0;
+  }
+
+  get effects(): string[] {
+    return this.#ledger.effects;
+  }
+
+  get pendingCalls(): string[] {
+    return this.captured?.pendingCalls ?? [];
+  }
+
+  hasTimedOut(): boolean {
+    return this.#run.request.invocation.hasTimedOut();
+  }
+
+  /** Before the handler starts: marks the record for a call that the run is expected to make, and that cannot wait. */
+  async prepareFor(restartedFor: OutsideCall | undefined): Promise<void> {
+    const call = restartedFor ?? expectedUnholdableCall(this.#run.request);
+    if (call && this.#mustWait(call)) await this.#mark(call, "usual");
+    // A native driver's calls are never seen, so every run may have made one.
+    const { nativeDriver } = shared();
+    if (nativeDriver && !this.#isStopped) this.#ledger.add(`Perhaps a call through ${nativeDriver}`);
+  }
+
+  answer(call: SdkCall): Promise<Answer> | undefined {
+    return this.captured?.isCapturing ? this.captured.answer(call) : undefined;
+  }
+
+  expect(reachedGate: Promise<unknown>, finished: Promise<unknown>): void {
+    this.#ledger.expect(reachedGate, finished);
+  }
+
+  admit(trip: Trip): Promise<void> | undefined {
+    if (this.isOpen) this.#ledger.begin(trip);
+    return trip.call.isOnlyConnecting ? undefined : this.#clear(trip);
+  }
+
+  admitAtOnce(trip: Trip): Error | undefined {
+    const { call } = trip;
+    const isOwn = trip.owner === this;
+    // Under capture, a call of this kind that is not surely the run's own would end capturing for every request.
+    if (this.captured && !isOwn) return undefined;
+    if (this.isOpen && !this.#isStopped && (this.#barrier ? this.#waitsForBarrier(call) : this.#mustWait(call))) {
+      this.#onUnholdable(call, isOwn);
+    }
+    if (this.#refuses(trip)) return this.#refusal(call);
+    // The call does not wait for the answer, which can only be to mark the record or to fail the key as it leaves.
+    this.admit(trip)?.catch(() => {});
+    if (this.isOpen) this.#ledger.letGo(trip);
+    return undefined;
+  }
+
+  settle(trip: Trip): void {
+    this.#ledger.settle(trip);
+  }
+
+  /** Commits what is pending before something that is no effect itself, but may rest on those writes. */
+  async commitPendingBefore(call: OutsideCall): Promise<void> {
+    await this.#clear({ call, owner: this, wasCarriedOut: undefined, isAwaited: () => false });
+    if (this.#isStopped) throw this.#refusal(call);
+  }
+
+  /** When the handler has ended: lets the calls that it began and did not await reach the gate. Never rejects. */
+  async drain(): Promise<void> {
+    const { captured } = this;
+    const isUnmarked = (): boolean => (captured ? captured.isCapturing : this.#needsMark());
+    // On Lambda, a call that is held until after the commit may be frozen before it has left.
+    if (!captured && isUnmarked()) await nextTurn();
+    if (this.#ledger.hasApproachingCalls) {
+      await within(this.#patienceMs(), async (signal) => {
+        do {
+          await this.#ledger.untilGateIsReached();
+          // What follows such a call may be another.
+          await nextTurn();
+        } while (this.#ledger.hasApproachingCalls && isUnmarked() && !signal.aborted);
+      }).catch(() => {});
+    }
+    if (captured?.isCapturing && !captured.fits) await this.#mark(TOO_MUCH, "first");
+    while (this.#barrier) await this.#barrier;
+  }
+
+  /** Before a key is freed: waits for the calls that are under way, and for those that they lead to. */
+  async untilQuiet(): Promise<void> {
+    await this.#ledger.untilQuiet(this.#patienceMs());
+    while (this.#barrier) await this.#barrier;
+  }
+
+  /** Keeps effects back while `write` changes the record in a way that they depend on. */
+  holdCallsDuring<Result>(write: () => Promise<Result>): Promise<Result> {
+    const result = write();
+    const lift = (): void => {
+      if (this.#barrier === barrier) this.#barrier = undefined;
+    };
+    const barrier: Promise<void> = result.then(lift, lift);
+    this.#barrier = barrier;
+    return result;
+  }
+
+  stop(obstacle?: Obstacle): void {
+    this.#run.interruption ??= obstacle;
+    this.#isStopped = true;
+    this.captured?.take(NOTHING_STAGED);
+    this.onStopped();
+  }
+
+  close(afterEnding: AfterEnding): void {
+    this.#afterEnding = afterEnding;
+    this.captured?.take(NOTHING_STAGED);
+    shared().runs.delete(this);
+  }
+
+  #clear(trip: Trip): Promise<void> | undefined {
+    const { call } = trip;
+    if (this.#refuses(trip)) return this.#refuse(call);
+    if (this.#barrier && this.#waitsForBarrier(call)) return this.#barrier.then(() => this.#clear(trip));
+    if (!this.isOpen) return call.isRead ? undefined : this.#clearLate(call);
+    if (!this.#isStopped && this.#mustWait(call)) {
+      const isForeign = trip.owner !== this && !call.isOnSharedConnection;
+      return this.#mark(isForeign ? { ...call, why: NOT_ITS_OWN } : call, "first").then(() => this.#clear(trip));
+    }
+    this.#ledger.letGo(trip);
+    return undefined;
+  }
+
+  /** A read is never refused: a module may keep its promise, and a rejected one would fail every later request. */
+  #refuses({ call, owner }: Trip): boolean {
+    if (!this.#isStopped || call.isRead) return false;
+    // Once both are over, the call comes from a timer or a queue, which other requests may depend on.
+    return !this.hasHandlerEnded || (owner === this && !this.#run.attempt.hasEnded);
+  }
+
+  #waitsForBarrier(call: OutsideCall): boolean {
+    // Under capture a read must see the writes that are being committed.
+    return !call.isRead || this.captured !== undefined;
+  }
+
+  #mustWait(call: OutsideCall): boolean {
+    if (this.captured?.isCapturing) return !call.isRead || this.pendingCalls.length > 0;
+    return !call.isRead && this.#needsMark();
+  }
+
+  #needsMark(): boolean {
+    return mustNotRepeat(this.#run.request) && !this.#run.attempt.record.afterCrash;
+  }
+
+  /** Marks the record, and commits what is pending with it. Stops the run if that fails. Never rejects. */
+  #mark(call: OutsideCall, known: "first" | "usual"): Promise<void> {
+    return this.holdCallsDuring(() =>
+      this.#engineContext.runInAsyncScope(async () => {
+        const wasCapturing = this.captured?.isCapturing;
+        const obstacle = await this.#writeMark(call, known);
+        if (obstacle) this.stop(obstacle);
+        else if (wasCapturing) this.captured?.onSteppedAside(call);
+      }),
+    );
+  }
+
+  async #writeMark(call: OutsideCall, known: "first" | "usual"): Promise<Obstacle | undefined> {
+    const { attempt, request } = this.#run;
+    const { pendingCalls } = this;
+    const writes = this.captured?.take(NOTHING_STAGED) ?? NOTHING_STAGED;
+    const hasWrites = writes.actions.length > 0;
+    const hasTimedOut = this.hasTimedOut();
+    // The caller has been told that this request failed, so its writes must not commit now.
+    if (this.captured && hasTimedOut) return { kind: "lost-race" };
+    if (!hasWrites && !this.#needsMark()) return undefined;
+
+    const names = [...new Set([...pendingCalls, ...(call.isRead ? [] : [call.name])])];
+    function changesTo(record: KeyRecord): Changes {
+      const mark = mustNotRepeat(request) ? marked(record, { names, known }) : {};
+      const aside = hasWrites ? steppedAside({ ...record, ...mark }) : {};
+      return { ...mark, ...aside, ...withEvents(record, writes.eventIds) };
+    }
+    try {
+      const written = await attempt.write(changesTo, writes.actions, hasTimedOut ? "late" : undefined);
+      if (written.kind !== "written") return writes.explain(written);
+    } catch (error) {
+      return hasWrites ? this.captured?.onRejected(error) : { kind: "mistake", error };
+    }
+    for (const name of pendingCalls) this.#ledger.add(name);
+    return undefined;
+  }
+
+  /** The call would leave before the mark, so the run is stopped, and the next one is marked before it starts. */
+  #onUnholdable(call: OutsideCall, isOwn: boolean): void {
+    const { request } = this.#run;
+    // Under capture, the next request gets its chance to be atomic wherever a second run is cheap.
+    const isRerunCheap = canRerun(this.#run, "restart") && !this.#barrier && request.settings.afterCrash !== "hold";
+    if (!this.captured || !isRerunCheap) request.settings.habits.unholdableCall = call;
+    const overtakesWrite = this.#needsMark() || this.pendingCalls.length > 0 || this.#barrier !== undefined;
+    // Code that is not the handler's has nobody to run it again. Nor has code that goes on after the handler.
+    if (!overtakesWrite || !isOwn || this.#run.hasEnded) return;
+    const otherwise = retryLater("outcome_unknown", "This request was stopped before it had changed anything.");
+    this.stop({ kind: "restart", reason: "unholdable_call", call, otherwise });
+  }
+
+  /** The call is not dropped if the key cannot be protected, unless the handler itself is still running. */
+  async #clearLate(call: OutsideCall): Promise<void> {
+    this.#lateProtection ??= this.#engineContext.runInAsyncScope(this.#afterEnding as AfterEnding, undefined, call);
+    if (!(await this.#lateProtection) && !this.hasHandlerEnded) return this.#refuse(call);
+  }
+
+  async #refuse(call: OutsideCall): Promise<never> {
+    // A loop that retries at once must not starve the next run, nor go on for ever.
+    await (this.#run.hasEnded && this.#refusals > MOST_REFUSALS ? new Promise(() => {}) : nextTurn());
+    throw this.#refusal(call);
+  }
+
+  #refusal({ name }: OutsideCall): Error {
+    this.#refusals++;
+    return new IdempotencyError("attempt_ended", `${name} was not sent: this run of the handler is over.`);
+  }
+
+  /** The other half of the time is for ending the attempt. */
+  #patienceMs(): number {
+    return Math.min(LONGEST_WAIT_MS, this.#run.request.invocation.remainingMs() / 2);
+  }
+}

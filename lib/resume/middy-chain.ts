@@ -1,0 +1,70 @@
+// Resumes a request through a Middy chain that has the kit's middleware. The stored event has been through the hooks
+// before that middleware, and has lost its credentials, so only the hooks after it and the handler run again.
+import { MIDDLEWARE, type MiddlewareLink } from "../adapters/middy/middleware.ts";
+import type { MiddyRequest } from "../adapters/middy/request.ts";
+import type { Link } from "../adapters/resumable.ts";
+import type { LambdaContext } from "../base/invocation.ts";
+
+type Hook = ((request: MiddyRequest) => unknown) & { [MIDDLEWARE]?: MiddlewareLink };
+
+interface Chain {
+  (event: unknown, context: object): Promise<unknown>;
+  before(hook: Hook): unknown;
+}
+
+interface Resumption {
+  context: LambdaContext;
+  resolve(result: unknown): void;
+  reject(error: unknown): void;
+}
+
+const RESUMPTION = Symbol.for("lambda-idempotency-kit.resumption");
+
+/** `undefined` unless `handler` is a Middy chain with a resumable middleware of the kit's. */
+export function linkOfChain(handler: unknown): Link | undefined {
+  const chain = handler as Chain;
+  if (typeof chain?.before !== "function") return undefined;
+  const hooks = beforeHooksOf(chain);
+  const place = hooks.findIndex((hook) => hook[MIDDLEWARE]?.settings.resumable);
+  const middleware = hooks[place]?.[MIDDLEWARE];
+  if (!middleware) return undefined;
+
+  for (const [at, hook] of hooks.slice(0, place + 1).entries()) {
+    function unlessResumed(request: MiddyRequest): unknown {
+      const resumption: Resumption | undefined = request.context[RESUMPTION];
+      if (!resumption) return hook(request);
+      if (at !== place) return undefined;
+      request.context = resumption.context;
+      return middleware?.handOver(request, resumption);
+    }
+    // Middy's plugins are told each hook's name.
+    hooks[at] = Object.assign(Object.defineProperty(unlessResumed, "name", { value: hook.name }), hook);
+  }
+
+  return {
+    settings: middleware.settings,
+    call: (event, context) =>
+      new Promise((resolve, reject) => {
+        // Without a deadline Middy sets no early timeout, whose answer would pass for the handler's.
+        chain(event, { [RESUMPTION]: { context, resolve, reject } }).then(resolve, reject);
+      }),
+  };
+}
+
+/** Middy shows its list of hooks to nobody, but `before` pushes onto it. The test of resumed chains pins that. */
+function beforeHooksOf(chain: Chain): Hook[] {
+  const probe: Hook = () => {};
+  const { push } = Array.prototype;
+  let hooks: Hook[] = [];
+  Array.prototype.push = function (this: Hook[], ...added: Hook[]): number {
+    if (added[0] !== probe) return push.apply(this, added);
+    hooks = this;
+    return this.length;
+  };
+  try {
+    chain.before(probe);
+  } finally {
+    Array.prototype.push = push;
+  }
+  return hooks;
+}

@@ -1,0 +1,45 @@
+// Says what a call is: a read, an effect, or none of the kit's business. docs/watching.md has the same lists.
+import { awsCallOnTheWire } from "./aws.ts";
+import { isTelemetry } from "./telemetry.ts";
+import type { HttpRequest, OutsideCall } from "./types.ts";
+
+/** A CONNECT only opens a tunnel. The request inside it is judged by itself. */
+const READ_METHODS = ["GET", "HEAD", "OPTIONS", "CONNECT"];
+const REJECTION_STATUSES = [400, 401, 403, 404, 422, 429];
+const CONNECTION_ERRORS = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"];
+/** These OAuth grants can be made any number of times. An authorization code or a refresh token is used up. */
+const REPEATABLE_GRANTS = ["client_credentials", "urn:ietf:params:oauth:grant-type:jwt-bearer"];
+
+/** `undefined` for a request that is never delayed, counted or refused. */
+export function httpCall(request: HttpRequest): OutsideCall | undefined {
+  const { method, host } = request;
+  if (isTelemetry(request) || host === process.env.AWS_LAMBDA_RUNTIME_API) return undefined;
+  const awsCall = awsCallOnTheWire(request);
+  if (awsCall === "exempt") return undefined;
+  return awsCall ?? { name: `${method} to ${host}`, isRead: READ_METHODS.includes(method) || asksForToken(request) };
+}
+
+/** Whether a reply proves that its request was not carried out. After any other, it may have been. */
+export function isRejection({ isAwsApi }: OutsideCall, status: number): boolean {
+  // A gateway can give a 408 or a 409 while the work goes on behind it. AWS's own APIs reject with any 4xx.
+  if (isAwsApi) return status >= 400 && status < 500 && status !== 408;
+  return REJECTION_STATUSES.includes(status);
+}
+
+export function isConnectionError(error: unknown): boolean {
+  const { code, syscall } = (error ?? {}) as NodeJS.ErrnoException;
+  return syscall === "connect" || CONNECTION_ERRORS.includes(`${code}`);
+}
+
+function asksForToken({ path, body }: HttpRequest): boolean {
+  return path.endsWith("/token") && REPEATABLE_GRANTS.includes(`${grantTypeIn(body())}`);
+}
+
+/** The standard asks for a form. Auth0 and others also take JSON. */
+function grantTypeIn(body: string): unknown {
+  try {
+    return JSON.parse(body).grant_type;
+  } catch {
+    return new URLSearchParams(body).get("grant_type");
+  }
+}

@@ -1,0 +1,73 @@
+// Every call that leaves the process passes here. The gate finds the runs that the call counts against, and asks them.
+import { type Context, currentContext, openRuns, shared } from "./context.ts";
+import { isExporting } from "./telemetry.ts";
+import type { OutsideCall, Trip, WatchedRun } from "./types.ts";
+
+/** A call on its way, as the code that carries it sees it. */
+export class Departure implements Trip {
+  readonly call: OutsideCall;
+  readonly owner: WatchedRun | undefined;
+  wasCarriedOut: boolean | undefined;
+  isAwaited = (): boolean => true;
+  readonly #runs: WatchedRun[];
+
+  constructor(call: OutsideCall, runs: WatchedRun[], context: Context | undefined) {
+    this.call = call;
+    this.owner = context?.run;
+    this.#runs = runs;
+  }
+
+  /** Resolves when the call may leave, and rejects if it never may. Gives `undefined` where it need not wait. */
+  askToLeave(): Promise<unknown> | undefined {
+    const waits = this.#runs.flatMap((run) => run.admit(this) ?? []);
+    if (!waits.length) return undefined;
+    const cleared = Promise.all(waits);
+    cleared.catch(() => this.end(false));
+    return cleared;
+  }
+
+  /** For a call that cannot wait. Throws if it must not be made. */
+  leaveAtOnce(): void {
+    const refusal = this.#runs.map((run) => run.admitAtOnce(this)).find(Boolean);
+    if (!refusal) return;
+    this.end(false);
+    throw refusal;
+  }
+
+  /** A call that ends with no proof to the contrary counts as carried out. */
+  end(wasCarriedOut = true): void {
+    this.wasCarriedOut ??= wasCarriedOut;
+    for (const run of this.#runs) run.settle(this);
+  }
+}
+
+/** A quick test, so that code outside every request pays almost nothing. */
+export function mayBeWatched(context: Context | undefined = currentContext()): boolean {
+  if (context?.isExempt) return false;
+  return (context?.run !== undefined || shared().runs.size > 0) && !isExporting();
+}
+
+/** For a call that is made in its caller's async context, as an HTTP request is. `undefined` if no run cares. */
+export function departure(call: OutsideCall | undefined, context = currentContext()): Departure | undefined {
+  if (!call || !mayBeWatched(context)) return undefined;
+  const own = context?.run;
+  if (own?.isOpen) return new Departure(call, [own], context);
+  // Promise and queue libraries lose the async context, or keep an old one, so any open run may be the caller.
+  const runs = own ? [own, ...openRuns()] : openRuns();
+  return runs.length ? new Departure(call, runs, context) : undefined;
+}
+
+/** For a write to a connection that is not HTTP. Drivers queue commands, and write one caller's in another's context. */
+export function departureOfAnyRun(call: OutsideCall): Departure | undefined {
+  const context = currentContext();
+  const own = context?.run;
+  if ((context?.isExempt && !own?.isOpen) || isExporting()) return undefined;
+  const others = openRuns().filter((run) => !isWithin(own, run));
+  const runs = own && !context.isExempt ? [own, ...others] : others;
+  return runs.length ? new Departure(call, runs, context) : undefined;
+}
+
+/** What an inner protected function does counts against the outer one as a whole. */
+function isWithin(inner: WatchedRun | undefined, outer: WatchedRun): boolean {
+  return inner !== undefined && (inner === outer || isWithin(inner.enclosing, outer));
+}

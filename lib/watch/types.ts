@@ -1,0 +1,90 @@
+/** A call that is about to leave the process. */
+export interface OutsideCall {
+  /** Such as `Query on orders` or `POST to api.example.com`. Never a path or a body, which may hold secrets. */
+  name: string;
+  /** It changes nothing. Any other call is an effect. */
+  isRead: boolean;
+  /** Nothing is sent yet, so it never waits. */
+  isOnlyConnecting?: boolean;
+  /** It is written to a connection that is not HTTP, on which one caller cannot be told from another. */
+  isOnSharedConnection?: boolean;
+  /** AWS itself answers it, and not someone's code behind a gateway. */
+  isAwsApi?: boolean;
+  /** Why capture cannot keep the call, and the cure, where there is more to say than the usual. */
+  why?: string;
+  /** Takes the place of `name` and `why`. */
+  reason?: string;
+}
+
+/** An HTTP request, whichever client makes it. */
+export interface HttpRequest {
+  /** In upper case. */
+  method: string;
+  host: string;
+  /** Without the query. */
+  path: string;
+  /** `name` is in lower case. */
+  header(name: string): string | undefined;
+  /** The start of the body, or nothing if it has not been written yet. */
+  body(): string;
+}
+
+/** A call on its way, as the runs that it counts against see it. */
+export interface Trip {
+  readonly call: OutsideCall;
+  /** The run in whose async context the call was made. */
+  readonly owner: WatchedRun | undefined;
+  /** `undefined` until the other side has shown which. */
+  readonly wasCarriedOut: boolean | undefined;
+  /** Whether the caller may still be waiting for it, and so may go on to another call. */
+  isAwaited(): boolean;
+}
+
+export interface SdkClient {
+  // biome-ignore lint/suspicious/noExplicitAny: each service's client has a configuration of its own.
+  config: any;
+  middlewareStack: { clone(): { add(middleware: unknown, options: object): void } };
+}
+
+/** A call of an AWS SDK v3 client, serialised and signed. */
+export interface SdkCall {
+  client: SdkClient;
+  /** Such as `DynamoDBClient`. */
+  clientName: string;
+  /** Such as `PutItem`. */
+  operation: string;
+  /** After the client's own middleware. */
+  input: Record<string, unknown>;
+  request: { method: string; headers: Record<string, string | undefined>; body: string | Uint8Array };
+  signal: AbortSignal | undefined;
+}
+
+export interface SdkReply {
+  statusCode: number;
+  headers: Record<string, string>;
+  body: Uint8Array;
+}
+
+/** Anything but a reply sends the call to the service. Without a `why`, the usual reason for such a call holds. */
+export type Answer = SdkReply | Pick<OutsideCall, "why" | "reason">;
+
+/** A run of a handler, as the gate sees it. The engine's `Watch` is one. */
+export interface WatchedRun {
+  /** Its ending is not decided yet. */
+  readonly isOpen: boolean;
+  /** It was stopped, and has failed one of its handler's calls for that. */
+  readonly hasRefused: boolean;
+  /** The run whose handler called this one's protected function. */
+  readonly enclosing: WatchedRun | undefined;
+  hasTimedOut(): boolean;
+  /** Resolves when the call may leave, and rejects if it never may. Gives `undefined` where it need not wait. */
+  admit(trip: Trip): Promise<void> | undefined;
+  /** For a call that cannot wait. Gives an error if it must not be made. */
+  admitAtOnce(trip: Trip): Error | undefined;
+  /** The call is over. */
+  settle(trip: Trip): void;
+  /** An SDK call has begun. It takes several turns to reach the gate, and may be sent more than once. */
+  expect(reachedGate: Promise<unknown>, finished: Promise<unknown>): void;
+  /** Capture's turn to answer the call in process. `undefined` where nothing is being captured. */
+  answer(call: SdkCall): Promise<Answer> | undefined;
+}
