@@ -1,4 +1,5 @@
 import type { ServerResponse } from "node:http";
+import type { Readable } from "node:stream";
 import { headerPairs, type RouteResponse } from "../adapters/route/response.ts";
 import type { Untyped } from "../base/checks.ts";
 
@@ -15,6 +16,8 @@ export class HeldResponse {
   /** With what outer middleware, such as compression, has put round them. */
   readonly #real: Methods;
   readonly #chunks: Buffer[] = [];
+  /** The streams that are piped into the response. */
+  readonly #sources = new Set<Readable>();
   readonly #afterRelease: (() => void)[] = [];
   #head: Omit<RouteResponse, "body"> | undefined;
   #hasEnded = false;
@@ -71,6 +74,19 @@ export class HeldResponse {
     Object.assign(this.#res, this.#real);
   }
 
+  /** A handler that has begun its response can answer an error only by ending it, which would pass for a success. */
+  #hiddenFailure(lastChunk: unknown): Error | undefined {
+    if (this.#hasEnded) return undefined;
+    const { statusCode } = this.#res;
+    if (this.#head && statusCode !== this.#head.status && statusCode >= 400) {
+      return new Error(`The handler set status ${statusCode} after its response had begun.`);
+    }
+    const hasAnotherAnswer = !this.hasBegun && (statusCode >= 400 || Boolean(lastChunk));
+    const unfinished = [...this.#sources].find((source) => source.readableEnded === false);
+    if (!unfinished || hasAnotherAnswer) return undefined;
+    return unfinished.errored ?? new Error("The response was ended before the stream that was piped into it.");
+  }
+
   #heldMethods(): Methods {
     const res = this.#res;
     const keep = (chunk: Untyped, encoding: unknown): void => {
@@ -98,6 +114,11 @@ export class HeldResponse {
         return true;
       },
       end: (...args) => {
+        const failure = this.#hiddenFailure(args[0]);
+        if (failure) {
+          this.fail(failure);
+          return res;
+        }
         keep(args[0], args[1]);
         this.#hasEnded = true;
         res.once("finish", callbackIn(args));
@@ -112,6 +133,8 @@ export class HeldResponse {
       },
       // A stream stops when its client leaves, and the response that the retry needs would never be complete.
       emit: (name, ...args) => {
+        if (name === "pipe") this.#sources.add(args[0]);
+        if (name === "unpipe" && !args[0].errored) this.#sources.delete(args[0]);
         if (name !== "close") return this.#real.emit.call(res, name, ...args);
         this.afterRelease(() => res.emit(name));
         return true;

@@ -7,6 +7,9 @@ import { invalidOptions } from "../base/checks.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
 import { SAFE_METHODS } from "../sources/detect.ts";
+import { Streams } from "./streaming.ts";
+
+export { stream, streamSSE, streamText } from "./streaming.ts";
 
 /**
  * Protects a route of a Hono app. Put it after the app's login. `tenant`, `key` and `resource` are given Hono's context.
@@ -51,7 +54,7 @@ export function idempotency<Input = unknown>(
     try {
       const response = await protectRoute(settings, request, (once) => {
         c.set("idempotency", once);
-        return runHandler(c, next);
+        return runHandler(c, next, once);
       });
       send(c, response);
     } catch (error) {
@@ -64,12 +67,15 @@ export function idempotency<Input = unknown>(
   };
 }
 
-async function runHandler(c: Context, next: Next): Promise<RouteResponse> {
+async function runHandler(c: Context, next: Next, once: Idempotency): Promise<RouteResponse> {
+  const streams = new Streams(c);
   await next();
   // Hono turns a throw into a response, which can have any status.
   if (c.error) throw c.error;
   if (!c.finalized) throw new Error("The handler returned no response, so nothing was committed.");
-  return read(c.res);
+  const response = await read(c.res);
+  await streams.assertWhole(once);
+  return response;
 }
 
 /** A streamed body is read to its end: the handler is not done before. */

@@ -1,7 +1,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { once as event } from "node:events";
 import { request } from "node:http";
-import { Readable } from "node:stream";
+import { PassThrough, Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { gzipSync } from "node:zlib";
@@ -191,6 +191,60 @@ describe.each([
     app.post("/", protect(), (_req, res) => stage() ?? pipeline(parts, res).catch(() => res.destroy()));
     await expect(send()).rejects.toThrow("fetch failed");
     expect(await kit.recordsFor(key)).toMatchObject([{ status: "failed" }]);
+  });
+
+  test.for([
+    ["is piped", (source, res) => source.on("error", () => res.end()).pipe(res)],
+    [
+      "is piped through another",
+      (source, res) =>
+        source
+          .on("error", () => res.end())
+          .pipe(new PassThrough())
+          .pipe(res),
+    ],
+    [
+      "is left open by its pipeline",
+      (source, res) =>
+        pipeline(source, res, { end: false })
+          .catch(() => {})
+          .then(() => res.end()),
+    ],
+    [
+      "is copied by hand",
+      (source, res) =>
+        source
+          .forEach((part) => void res.write(part))
+          .then(
+            () => res.end(),
+            () => res.status(500).end(),
+          ),
+    ],
+  ])("a stream that %s, and fails between two writes, commits neither until a retry succeeds", async ([, deliver]) => {
+    const { app, send, key } = await setUp();
+    async function* parts(once) {
+      stage();
+      yield "one ";
+      await new Promise((resolve) => setTimeout(resolve, 5));
+      if (once.attempt === 1) throw new Error("broken");
+      stage();
+      yield "two";
+    }
+    app.post("/", protect(), (_req, res) => void deliver(Readable.from(parts(currentRequest())), res));
+    app.use((_error, _req, res, _next) => res.status(500).end());
+    expect((await send()).status).toBe(500);
+    expect(await kit.ordersFor(key)).toEqual([]);
+    expect(await send()).toMatchObject({ status: 200, text: "one two" });
+    expect(await kit.ordersFor(key)).toHaveLength(2);
+  });
+
+  test("a handler may answer by itself for a stream that fails before its first byte", async () => {
+    const { app, send } = await setUp();
+    app.post("/", protect(), (_req, res) => {
+      const source = new Readable({ read: () => source.destroy(new Error("missing")) });
+      source.on("error", () => res.status(404).end()).pipe(res);
+    });
+    expect([await send(), await send()]).toMatchObject([{ status: 404 }, { status: 404, isReplay: true }]);
   });
 
   test("a request whose client has left still commits, and its retry is replayed", async () => {

@@ -2,9 +2,8 @@ import { randomUUID } from "node:crypto";
 import { Hono } from "hono";
 import { setCookie } from "hono/cookie";
 import { HTTPException } from "hono/http-exception";
-import { stream } from "hono/streaming";
 import { currentRequest } from "lambda-idempotency-kit";
-import { idempotency } from "lambda-idempotency-kit/hono";
+import { idempotency, stream } from "lambda-idempotency-kit/hono";
 import { expect, test } from "vitest";
 import { setUpKit } from "../support/kit.ts";
 
