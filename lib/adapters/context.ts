@@ -1,5 +1,6 @@
 import type { Context } from "aws-lambda";
 import type { Idempotency } from "../engine/handler-api.ts";
+import { refuseStagingThatReplaySkips } from "./durable.ts";
 
 /**
  * Lambda's context, as a protected handler receives it.
@@ -25,5 +26,6 @@ export function withIdempotency<Context extends object, Input>(
   if ("idempotency" in own || !Object.isExtensible(own)) {
     own = Object.create(Object.getPrototypeOf(own), Object.getOwnPropertyDescriptors(own));
   }
+  refuseStagingThatReplaySkips(own, idempotency);
   return Object.assign(own, { idempotency });
 }

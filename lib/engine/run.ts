@@ -102,8 +102,6 @@ export class Run implements RunView {
   }
 
   orSpoil(call: () => void): void {
-    const { warn, invocation } = this.request;
-    warn(invocation.durable && "Stage outside `context.step`, which is skipped after a wait.");
     try {
       call();
     } catch (error) {
