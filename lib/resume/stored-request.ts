@@ -1,49 +1,49 @@
 import { inflateRawSync } from "node:zlib";
-import { invalidOptions, type Untyped } from "../base/checks.ts";
-import { LEFT_OUT, VERBATIM, WITHHELD } from "../format/stored-request.ts";
+import { invalidOptions } from "../base/checks.ts";
+import { type Gap, gapOf, VERBATIM } from "../format/stored-request.ts";
 
-/** What services put round a message. Copying or logging the event does not count as needing these. */
-const ENVELOPE = /^(receiptHandle|signature|unsubscribeUrl|(multiValue)?headers|identity|authoriz(er|ation))$/i;
-/** Logging, tracing and CORS layers read these of every request, and no result rests on them. */
-const INCIDENTAL =
-  /^((extended|x-)?request-?id|x-correlation-id|user-?agent|origin|accept-encoding|content-length|trace(parent|state)|x-amzn-trace-id)$/i;
+/** SQS and SNS add these to every delivery. They say nothing of the work, so a copy of the message may go without. */
+const OF_THE_DELIVERY = ["receiptHandle", "Signature", "UnsubscribeUrl", "UnsubscribeURL"];
+const WAYS_TO_LOOK_INSIDE = ["get", "has", "ownKeys", "getOwnPropertyDescriptor"];
 
 /** A record's `request`, read back. */
 export class StoredRequest {
   readonly event: unknown;
-  /** The name of something withheld that has been read. */
+  /** The name of something that was not stored, and has been read. */
   missed: string | undefined;
-  readonly #withheld: { holder: object; name: string }[] = [];
-  readonly #leftOut: { holder: object; name: string }[] = [];
+  readonly #gaps: (Gap & { holder: object; name: string })[] = [];
 
   constructor(packed: Uint8Array) {
-    const [withheld, leftOut] = [this.#withheld, this.#leftOut];
-    this.event = JSON.parse(`${inflateRawSync(packed)}`, function (this: object, name, value: Untyped) {
-      if (value === LEFT_OUT) {
-        if (!INCIDENTAL.test(name)) leftOut.push({ holder: this, name });
-        return undefined;
-      }
-      if (VERBATIM.test(name)) return JSON.parse(value);
-      if (typeof value === "string" && value.includes(WITHHELD)) withheld.push({ holder: this, name });
-      return value === WITHHELD ? undefined : value;
+    const gaps = this.#gaps;
+    this.event = JSON.parse(`${inflateRawSync(packed)}`, function (this: object, name, value: unknown) {
+      const gap = gapOf(value);
+      // JSON escapes the character that marks a gap, so no payload is taken for one.
+      if (!gap) return VERBATIM.test(name) && typeof value === "string" && value !== "" ? JSON.parse(value) : value;
+      gaps.push({ ...gap, holder: this, name });
+      return gap.kind === "part of a text" ? value : undefined;
     });
   }
 
   get isWhole(): boolean {
-    return !this.#withheld.length;
+    return !this.#gaps.some(({ isWithheld }) => isWithheld);
   }
 
-  /** From now on, reading what the request had and its record lacks throws: going on without it could give a wrong result. */
+  /**
+   * From now on, reading what the request had and its record lacks throws: going on without it could give a wrong result.
+   * So does copying it, since nothing could follow what is then read from the copy.
+   */
   guard(isHttp: boolean | undefined): void {
-    for (const { holder, name } of [...this.#withheld, ...this.#leftOut]) {
+    for (const { holder, name, kind } of this.#gaps) {
+      const stop = (): void => {
+        this.missed ??= name;
+        this.assertNothingMissed();
+      };
+      const standIn = standInFor(kind, stop);
       Object.defineProperty(holder, name, {
         configurable: true,
-        enumerable: !isHttp && !ENVELOPE.test(name),
+        enumerable: isHttp || !OF_THE_DELIVERY.includes(name),
         set: (value) => Object.defineProperty(holder, name, { value, writable: true, enumerable: true }),
-        get: () => {
-          this.missed ??= name;
-          this.assertNothingMissed();
-        },
+        get: () => standIn ?? stop(),
       });
     }
   }
@@ -52,7 +52,15 @@ export class StoredRequest {
   assertNothingMissed(): void {
     if (this.missed === undefined) return;
     throw invalidOptions(
-      `${JSON.stringify(this.missed)} was not stored. Take the caller from \`once.tenant\`. If it is no credential, name it in \`resumable: { headers }\` or \`{ keep }\`.`,
+      `${JSON.stringify(this.missed)} was not stored, and the handler read or copied it. Take the caller from \`once.tenant\`. ` +
+        "If it is no credential, name it in `resumable: { headers }` or `{ keep }`. Log the event and normalise its headers outside the kit.",
     );
   }
+}
+
+/** An object can be handed on, as `{ ...event }` does with `cookies`, and still notice when it is used. A text cannot. */
+function standInFor(kind: Gap["kind"], stop: () => void): object | undefined {
+  if (kind !== "object" && kind !== "list") return undefined;
+  const traps = Object.fromEntries(WAYS_TO_LOOK_INSIDE.map((trap) => [trap, stop]));
+  return new Proxy(kind === "list" ? [] : {}, traps);
 }

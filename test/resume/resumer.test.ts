@@ -248,7 +248,7 @@ describe("the resumer stores nothing, and alarms", () => {
     ["a thrown 401", "before", () => thrown(401), "status 401"],
   ])("on %s, and the client can still finish", async ([, when, answer, reason]) => {
     const wallet = await setUpWallet({
-      [when]: (event) => ({ ...event.headers }).authorization ? undefined : answer(),
+      [when]: (_event, once) => (once.isResumed ? answer() : undefined),
     });
     const event = await wallet.cutOff("after", wallet.request("k", { headers: { Authorization: "Bearer t" } }));
     passTime(3 * MINUTE);

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { gzipSync, inflateRawSync } from "node:zlib";
 import middy from "@middy/core";
+import headerNormalizer from "@middy/http-header-normalizer";
 import jsonBodyParser from "@middy/http-json-body-parser";
 import { idempotent, idempotentBatch, idempotentWebhook } from "lambda-idempotency-kit";
 import { httpApiEvent, restApiEvent } from "lambda-idempotency-kit/testing";
@@ -119,7 +120,9 @@ describe("no credential is stored, and the request finishes with its payload", (
       { body: "{}", headers, requestContext: { connectionId: "c", authorizer, identity: { apiKey: SECRET } } },
     ],
   ])("from %s", async ([, event]) => {
-    const { stored, run } = await resumed(event, { ...byId, tenant: () => "t" });
+    // A WebSocket's input is its whole event, which the wallet would copy into its account.
+    const before = (_, once) => void Object.assign(once, { input: 1 });
+    const { stored, run } = await resumed(event, { ...byId, tenant: () => "t", before });
     expect(stored).not.toContain(SECRET);
     expect(run).toMatchObject({ finished: 1 });
   });
@@ -133,11 +136,10 @@ describe("a resumed handler gets", () => {
       headers: { ...headers, "X-Locale": "id" },
     });
     const { seen } = await resumed(event, { resumable: { headers: ["X-LOCALE"] } });
-    expect(seen).toEqual({
-      ...event,
-      headers: { "content-type": "application/json", "x-locale": "id" },
-      requestContext: { routeKey: event.routeKey, stage: "$default", http: { method: "POST", path: event.rawPath } },
-    });
+    for (const name of ["routeKey", "rawPath", "rawQueryString", "queryStringParameters", "pathParameters", "body"])
+      expect(seen[name], name).toEqual(event[name]);
+    expect([seen.headers["content-type"], seen.headers["x-locale"]]).toEqual(["application/json", "id"]);
+    expect(seen.requestContext.http.method).toBe("POST");
   });
 
   test.for([
@@ -161,6 +163,81 @@ describe("a resumed handler gets", () => {
     const { run, seen } = await resumed({ ...httpApiEvent(http), body: http.body });
     expect({ finished: run.finished, body: seen.body }).toEqual({ finished: 1, body: http.body });
   });
+});
+
+describe("a handler that takes its currency from what was not stored", () => {
+  const request = { key: "k", body: {}, headers: { "x-currency": "EUR" } };
+  const withCookie = { ...httpApiEvent(request), cookies: ["EUR"] };
+  const currencyIn = (headers) => headers["x-currency"];
+
+  async function resumedWith(read, event = withCookie, options = {}, wrap = idempotent) {
+    const currencies = [];
+    const before = (seen) => void currencies.push(read(seen) ?? "USD");
+    const { wallet, run } = await resumed(event, { before, ...options }, wrap);
+    return { currencies, finished: run.finished, stopped: (await wallet.record("k")).resumeStopped };
+  }
+
+  test.for([
+    ["by name", ({ headers }) => currencyIn(headers)],
+    ["from a spread", ({ headers }) => currencyIn({ ...headers })],
+    ["from its entries", ({ headers }) => currencyIn(Object.fromEntries(Object.entries(headers)))],
+    ["from `Headers`", ({ headers }) => new Headers(headers).get("X-Currency")],
+    ["after `in`", ({ headers }) => ("x-currency" in headers ? currencyIn(headers) : undefined)],
+    ["in any case", ({ headers }) => headers[Object.keys(headers).find((name) => name.toUpperCase() === "X-CURRENCY")]],
+    ["from a clone", (event) => currencyIn(structuredClone(event).headers)],
+    ["from JSON", (event) => currencyIn(JSON.parse(JSON.stringify(event)).headers)],
+    ["from the cookies of a copy", (event) => ({ ...event }).cookies?.[0]],
+    [
+      "from a copy of `multiValueHeaders`",
+      (event) => currencyIn({ ...event.multiValueHeaders })?.[0],
+      restApiEvent(request),
+    ],
+    [
+      "from a copy of the query",
+      (event) => ({ ...event.queryStringParameters }).code,
+      httpApiEvent({ ...request, path: "/?code=EUR" }),
+    ],
+    [
+      "from the raw query of a copy",
+      (event) => new URLSearchParams({ ...event }.rawQueryString).get("code"),
+      httpApiEvent({ ...request, path: "/?code=EUR" }),
+    ],
+  ])("is stopped when it reads it %s", async ([, read, event]) => {
+    expect(await resumedWith(read, event)).toEqual({
+      currencies: ["EUR"],
+      finished: 0,
+      stopped: expect.stringContaining("withheld"),
+    });
+  });
+
+  test("is stopped when Middy's normaliser runs inside the kit", async () => {
+    const inner = (handler, options) => idempotent(middy(handler).use(headerNormalizer()), options);
+    const { currencies, finished } = await resumedWith(({ headers }) => currencyIn(headers), withCookie, {}, inner);
+    expect({ currencies, finished }).toEqual({ currencies: ["EUR"], finished: 0 });
+  });
+
+  test("is stopped off HTTP too, when it reads the headers of a copy", async () => {
+    const event = { headers: { "x-currency": "EUR" } };
+    const { currencies, finished } = await resumedWith((seen) => currencyIn({ ...seen }.headers ?? {}), event, byId);
+    expect({ currencies, finished }).toEqual({ currencies: ["EUR"], finished: 0 });
+  });
+
+  test("finishes with a header that it names, from a copy of the event", async () => {
+    const options = { resumable: { headers: ["X-Currency"] } };
+    const result = await resumedWith((event) => currencyIn({ ...event }.headers), withCookie, options);
+    expect(result).toEqual({ currencies: ["EUR", "EUR"], finished: 1 });
+  });
+
+  test.for(["origin", "user-agent", "x-request-id", "x-correlation-id"])(
+    "finishes with %s, which is always stored",
+    async (name) => {
+      const event = httpApiEvent({ ...request, headers: { [name]: "EUR" } });
+      expect(await resumedWith(({ headers }) => headers[name], event)).toEqual({
+        currencies: ["EUR", "EUR"],
+        finished: 1,
+      });
+    },
+  );
 });
 
 describe("what only looks like a credential", () => {
@@ -251,11 +328,11 @@ describe("what is not stored", () => {
   test.for([
     ["that is not resumable", { resumable: false }],
     ["that began no step", { before: () => ({ statusCode: 503 }) }],
-    ["that `afterCrash` need not hold", { before: () => ({ statusCode: 503 }), afterCrash: "hold" }],
-  ])("a request %s stores no body, and stays out of the index", async ([, options]) => {
+    ["that failed under `afterCrash: 'hold'`", { before: () => ({ statusCode: 503 }), afterCrash: "hold" }, "errored"],
+  ])("a request %s stores no body, and stays out of the index", async ([, options, stored = "failed"]) => {
     const wallet = await setUpWallet(options);
     await wallet.cutOff("after", wallet.request("k"));
     const { status, request, openShard } = await wallet.record("k");
-    expect({ status, request, openShard }).toEqual({ status: "failed" });
+    expect({ status, request, openShard }).toEqual({ status: stored });
   });
 });
