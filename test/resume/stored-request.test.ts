@@ -328,11 +328,11 @@ describe("what is not stored", () => {
   test.for([
     ["that is not resumable", { resumable: false }],
     ["that began no step", { before: () => ({ statusCode: 503 }) }],
-    ["that failed under `afterCrash: 'hold'`", { before: () => ({ statusCode: 503 }), afterCrash: "hold" }, "errored"],
-  ])("a request %s stores no body, and stays out of the index", async ([, options, stored = "failed"]) => {
+    ["that `afterCrash` need not hold", { before: () => ({ statusCode: 503 }), afterCrash: "hold" }],
+  ])("a request %s stores no body, and stays out of the index", async ([, options]) => {
     const wallet = await setUpWallet(options);
     await wallet.cutOff("after", wallet.request("k"));
     const { status, request, openShard } = await wallet.record("k");
-    expect({ status, request, openShard }).toEqual({ status: stored });
+    expect({ status, request, openShard }).toEqual({ status: options.afterCrash ? "errored" : "failed" });
   });
 });
