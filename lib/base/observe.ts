@@ -1,3 +1,4 @@
+import { channel } from "node:diagnostics_channel";
 import type { Scope } from "./key.ts";
 
 export type ObservationType =
@@ -137,11 +138,16 @@ export interface ResumerObservation extends Partial<Scope> {
  */
 export type Observer = (observation: Observation) => unknown;
 
+/** The diagnostics channel on which `crashAtEveryStep` hears observations, whatever a handler's `observe` is. */
+export const OBSERVATIONS_CHANNEL = "lambda-idempotency-kit:observations";
+const observations = channel(OBSERVATIONS_CHANNEL);
+
 /** An observer that throws or rejects never changes a request. */
 export function notify<Seen>(observe: ((seen: Seen) => unknown) | undefined, seen: Seen): void {
   try {
     if ((seen as Observation | undefined)?.error)
       Object.defineProperty(seen, "toJSON", { value: () => ({ ...seen, error: undefined }) });
+    if (seen) observations.publish(seen);
     const pending = observe?.(seen);
     (pending as Promise<unknown> | undefined)?.catch?.(() => {});
   } catch {}

@@ -47,6 +47,7 @@ function crash(place, more) {
       expect(orders).toHaveLength(1);
       for (const { body } of responses) expect(body).toBe(orders[0].id);
     },
+    checkStuck: async ({ key }) => expect((await ordersFor(key)).length).toBeLessThan(2),
   });
 }
 
@@ -67,8 +68,12 @@ test.each([
   expect(report).toEqual({ calls: expect.any(Array), runs: 4 * report.calls.length, atomic: true });
 });
 
-test("the same handler without capture doubles its order", async () => {
-  await expect(crash(withNewId(put), { capture: undefined })).rejects.toThrow(/length of 1 but got 2/);
+test("the same handler without capture is held by a death, and doubles its order if it may be rerun", async () => {
+  expect((await crash(withNewId(put), { capture: undefined })).held).toContain(
+    `dies after call 2, PutItem ${TableName}`,
+  );
+  const rerun = { capture: undefined, afterCrash: "rerun" };
+  await expect(crash(withNewId(put), rerun)).rejects.toThrow(/length of 1 but got 2/);
 });
 
 test("each record of a batch makes one order, whatever fails", async () => {

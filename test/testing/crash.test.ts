@@ -9,8 +9,8 @@ import { DynamoDBClient, ListTablesCommand } from "@aws-sdk/client-dynamodb";
 import { PutCommand } from "@aws-sdk/lib-dynamodb";
 import middy from "@middy/core";
 import { NodeHttp2Handler } from "@smithy/node-http-handler";
-import { idempotency, idempotent } from "lambda-idempotency-kit";
-import { crashAtEveryStep, httpApiEvent } from "lambda-idempotency-kit/testing";
+import { idempotency, idempotent, idempotentBatch } from "lambda-idempotency-kit";
+import { crashAtEveryStep, httpApiEvent, sqsEvent } from "lambda-idempotency-kit/testing";
 import Stripe from "stripe";
 import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { listen } from "../../infra/local/listen.ts";
@@ -32,6 +32,14 @@ const provider = await listen(
 afterAll(() => provider.stop());
 const oneCall = ({ key }) => expect(timesSeen(key)).toBe(1);
 const callProvider = (body) => fetch(provider.url, { method: "POST", body });
+const RERUN = { ...options, afterCrash: "rerun" };
+const putOrder = (key, id = randomUUID()) =>
+  local.client.send(new PutCommand({ TableName: ordersTable, Item: { id, key } }));
+
+async function ownWrite(_event, { idempotency: once }) {
+  await putOrder(once.key);
+  return { statusCode: 201 };
+}
 
 describe("crashAtEveryStep", () => {
   test("passes a handler that stages its writes, on the kit's default client", async () => {
@@ -56,12 +64,9 @@ describe("crashAtEveryStep", () => {
     });
   });
 
-  const writesOutside = idempotent(async (_event, { idempotency: once }) => {
-    await local.client.send(new PutCommand({ TableName: ordersTable, Item: { id: randomUUID(), key: once.key } }));
-    return { statusCode: 201 };
-  }, options);
+  const writesOutside = idempotent(ownWrite, RERUN);
 
-  test("finds the double order of a handler that writes outside the transaction, and prints how", async () => {
+  test("finds the double order of a handler that is wrongly said to be safe to rerun, and prints how", async () => {
     const error = await crashAtEveryStep({ handler: writesOutside, event, check: oneOrder }).catch((thrown) => thrown);
     expect(error.message.replaceAll(local.table.replace("idempotency", ""), "")).toContain(
       [
@@ -97,7 +102,7 @@ describe("crashAtEveryStep", () => {
         reach("finally");
       }
       return { statusCode: 201 };
-    }, options);
+    }, RERUN);
     const keys = [];
     await crashAtEveryStep({ handler, event, check: ({ key }) => keys.push(key) });
     // Two runs without a fault, four for the reservation, then the two deaths at the provider's call.
@@ -105,8 +110,8 @@ describe("crashAtEveryStep", () => {
       expect(reached.filter((line) => line.startsWith(key))).toEqual([`${key} 2 finally`, `${key} 2 timer`]);
   });
 
-  test("sees fetch: a bare call is made twice, and a step's once", async () => {
-    const bare = idempotent(async (_event, { idempotency: once }) => (await callProvider(once.key)).json(), options);
+  test("sees fetch: a bare call that may be rerun is made twice, and a step's once", async () => {
+    const bare = idempotent(async (_event, { idempotency: once }) => (await callProvider(once.key)).json(), RERUN);
     await expect(crashAtEveryStep({ handler: bare, event, check: oneCall })).rejects.toThrow("POST / -> 200");
 
     const stepped = idempotent(
@@ -182,14 +187,9 @@ describe("crashAtEveryStep", () => {
     await crashAtEveryStep({ handler, event: () => ({}), check: ({ response }) => expect(response).toBe(300) });
   });
 
-  test("says so when the client never gets a final answer, unless that is expected", async () => {
-    const held = { handler: idempotent(createOrder, { ...options, afterCrash: "hold" }), event };
-    await expect(crashAtEveryStep({ ...held, check: oneOrder })).rejects.toThrow("no final answer after 30 tries");
-    await crashAtEveryStep({
-      ...held,
-      isFinal: ({ statusCode, body }) => statusCode === 201 || body.includes("outcome_unknown"),
-      check: async ({ key }) => expect((await ordersFor(key)).length).toBeLessThan(2),
-    });
+  test("says so when the client never gets a final answer", async () => {
+    const handler = idempotent(() => ({ statusCode: 503 }), options);
+    await expect(crashAtEveryStep({ handler, event, check() {} })).rejects.toThrow("no final answer after 30 tries");
   });
 
   test("refuses a handler whose calls it cannot see", async () => {
@@ -227,5 +227,113 @@ describe("crashAtEveryStep", () => {
     const before = patched();
     await expect(crashAtEveryStep({ handler: () => Promise.reject(1), event, check() {} })).rejects.toThrow("throws 1");
     expect(patched()).toEqual(before);
+  });
+});
+
+describe("crashAtEveryStep, on keys that end held or failed", () => {
+  const atMostOneOrder = async ({ key }) => expect((await ordersFor(key)).length).toBeLessThan(2);
+  const atMostOneCall = ({ key }) => expect(timesSeen(key)).toBeLessThan(2);
+  const charge = async (_event, { idempotency: once }) => (await callProvider(once.key)).json();
+  const chargeOr502 = (...call) => charge(...call).catch(() => ({ statusCode: 502 }));
+  const job = (key) => ({ id: key });
+
+  test.each([
+    ["a throw over HTTP", () => idempotent(charge, options), event],
+    ["a 502", () => idempotent(chargeOr502, options), event],
+    ["a throw under Middy", () => middy(charge).use(idempotency(options)), event],
+    ["a throw off HTTP", () => idempotent(charge, { ...options, key: ({ id }) => id }), job],
+  ])(
+    "with no options, %s leaves a failed key and a death a held one, and nothing is doubled",
+    async (_, make, event) => {
+      const states = [];
+      function checkStuck(run) {
+        states.push(run.state);
+        atMostOneCall(run);
+      }
+      const report = await crashAtEveryStep({ handler: make(), event, check: oneCall, checkStuck });
+      expect(report.failed).toEqual(["loses the reply to call 2, POST /"]);
+      expect(report.held).toEqual([
+        `dies after call 1, PutItem ${local.table}`,
+        "dies before call 2, POST /",
+        "dies after call 2, POST /",
+        `dies before call 3, UpdateItem ${local.table}`,
+      ]);
+      expect(states).toEqual(["held", "held", "held", "failed", "held"]);
+      expect(report.runs).toBe(7);
+      expect(report).not.toHaveProperty("safeToRerun");
+    },
+  );
+
+  test("`checkStuck` catches a handler that doubles its own call and then dies", async () => {
+    const handler = idempotent((...call) => charge(...call).then(() => charge(...call)), options);
+    const crashing = crashAtEveryStep({ handler, event, check() {}, checkStuck: atMostOneCall });
+    await expect(crashing).rejects.toThrow(/when it dies after call 3, POST.*answers 503 outcome_unknown/s);
+  });
+
+  test("a handler that fails with no fault does not pass unchecked", async () => {
+    const handler = idempotent((...call) => charge(...call).then(() => ({ statusCode: 500 })), options);
+    await expect(crashAtEveryStep({ handler, event, check() {} })).rejects.toThrow(/without any fault.*key is failed/s);
+  });
+
+  test("a batch goes on until its other records are done", async () => {
+    const handler = idempotentBatch(({ body }) => putOrder(body), { ...options, onError() {} });
+    const countsOf = (key) => Promise.all(["a", "b"].map(async (name) => (await ordersFor(`${key} ${name}`)).length));
+    const { held } = await crashAtEveryStep({
+      handler,
+      event: (key) => sqsEvent([`${key} a`, `${key} b`]),
+      check: async ({ key }) => expect(await countsOf(key)).toEqual([1, 1]),
+      checkStuck: async ({ key }) => expect(Math.max(...(await countsOf(key)))).toBe(1),
+    });
+    expect(held).toContain(`dies after call 2, PutItem ${ordersTable}`);
+  });
+
+  test("`tryRerun` names the first fault after which a second run doubles the order", async () => {
+    const handler = idempotent(ownWrite, options);
+    const report = await crashAtEveryStep({
+      handler,
+      event,
+      check: oneOrder,
+      checkStuck: atMostOneOrder,
+      tryRerun: true,
+    });
+    expect(report.safeToRerun).toBe(false);
+    expect(report.rerunFailure).toMatch(
+      /^The handler fails when it dies after call 2, .* and runs again\..*operator {3}releases the key.*but got 2/s,
+    );
+  });
+
+  test("`tryRerun` passes a handler that is safe to repeat, and that handler then passes under `rerun`", async () => {
+    async function repeatable(_event, { idempotency: once }) {
+      await putOrder(once.key, once.key);
+      return charge(_event, { idempotency: { key: "a call that may be repeated" } });
+    }
+    const crashTest = { event, check: oneOrder, checkStuck: atMostOneOrder, tryRerun: true };
+    const report = await crashAtEveryStep({ ...crashTest, handler: idempotent(repeatable, options) });
+    expect(report).toMatchObject({ safeToRerun: true, failed: ["loses the reply to call 3, POST /"] });
+    expect(await crashAtEveryStep({ ...crashTest, handler: idempotent(repeatable, RERUN) })).toMatchObject({
+      runs: 16,
+    });
+  });
+
+  test("under `hold`, a handler that only stages is held, and is safe to rerun", async () => {
+    const handler = idempotent(createOrder, { ...options, afterCrash: "hold" });
+    const report = await crashAtEveryStep({
+      handler,
+      event,
+      check: oneOrder,
+      checkStuck: atMostOneOrder,
+      tryRerun: true,
+    });
+    expect(report).toMatchObject({ runs: 6, held: [expect.any(String), expect.any(String)], safeToRerun: true });
+  });
+
+  test("an `isFinal` that accepts the 503 of a held key has that run checked by `check`", async () => {
+    const report = await crashAtEveryStep({
+      handler: idempotent(createOrder, { ...options, afterCrash: "hold" }),
+      event,
+      isFinal: ({ statusCode, body }) => statusCode === 201 || body.includes("outcome_unknown"),
+      check: atMostOneOrder,
+    });
+    expect(report).toEqual({ calls: expect.any(Array), runs: 8 });
   });
 });

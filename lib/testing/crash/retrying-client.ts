@@ -14,8 +14,15 @@ const LONGEST_BACKOFF_MS = 300_000;
 /** Whether a client, or Lambda for a batch, would stop retrying. */
 export function isFinalAnswer(value: unknown): boolean {
   const { statusCode = 200, batchItemFailures } = (value ?? {}) as Answer;
+  if (isReplay(value)) return true;
   if (statusCode === 409) return !retryAfterMs(value);
   return !isRetryableStatus(statusCode) && !batchItemFailures?.length;
+}
+
+/** The answer of a failed key. It is final, and does not say how much of the work was done. */
+export function isReplayedFailure(value: unknown): boolean {
+  const { statusCode = 200 } = (value ?? {}) as Answer;
+  return statusCode >= 500 && isReplay(value);
 }
 
 export function retryDelayMs(ending: Ending, tries: number): number {
@@ -30,8 +37,12 @@ export function describeEnding(ending: Ending): string {
   if (batchItemFailures?.length) return `reports ${batchItemFailures.length} failed`;
   if (!statusCode) return "returns";
   const code = statusCode >= 400 && /"code":"(\w+)"/.exec(`${body}`)?.[1];
-  const replayed = header(ending.value, "idempotent-replayed") && "(replayed)";
+  const replayed = isReplay(ending.value) && "(replayed)";
   return ["answers", statusCode, code, replayed].filter(Boolean).join(" ");
+}
+
+function isReplay(value: unknown): boolean {
+  return header(value, "idempotent-replayed") !== undefined;
 }
 
 function retryAfterMs(value: unknown): number {

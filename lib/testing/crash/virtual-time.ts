@@ -58,6 +58,12 @@ export function virtualiseTime(patches: Patches, now: () => number, currentSched
         }),
     ),
   );
+  // The kit waits a turn before it commits. On a real turn the world would see an idle run, and jump to its timeout.
+  patches.replace(
+    timerPromises,
+    "setImmediate",
+    whenScheduled((schedule, value: unknown) => new Promise((resolve) => schedule(0, () => resolve(value)))),
+  );
   patches.replace(
     AbortSignal,
     "timeout",
