@@ -10,7 +10,7 @@ const lib = join(root, "lib");
 const PURE = /\.pure\.test\.ts$/;
 /** These take many seconds for each test: simulations, random programs, every crash, whole stacks and processes, full heaps. */
 const LONG = /\.long\.test\.ts$/;
-/** Capture, mocks and tracing patch a process for good, so a file that mentions one gets a process of its own. */
+/** Capture, mocks and tracing leave state in a process, so a file that mentions one gets a process of its own. */
 const PATCHES = /awsSdk\(|setUpCapture|vi\.mock\(|mockClient\(|setGlobal/;
 
 const files = readdirSync(join(root, "test"), { recursive: true, encoding: "utf8" })

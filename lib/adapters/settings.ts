@@ -7,6 +7,6 @@ export function adapterSettings(options: IdempotencyOptions<Untyped, Untyped>, o
   checkChoice("mismatchStatus", options.mismatchStatus, [409, 422]);
   // A resumer must be able to call the handler with nothing but an event.
   if (options.resumable && !own?.includes("resumable"))
-    throw mustBe("resumable", "on a Lambda's handler, not on a route or a function");
+    throw mustBe("resumable", "on a Lambda's handler: use `idempotent`, or the Middy middleware");
   return settingsFrom(options, own);
 }

@@ -28,7 +28,7 @@ export function departureFromOuterRun({ scope }: KeyedRequest): Departure | unde
   return departure({
     name: `The protected function ${JSON.stringify(scope.operation)}`,
     isRead: stableTexts.some((text) => contains(scope.key, text)),
-    why: "has a commit of its own. For one transaction, call a plain function that uses `currentRequest()`.",
+    why: "has a commit of its own. For one transaction, call a plain function that uses `currentRequest()`. If it is safe to repeat, call it inside `uncaptured`.",
   });
 }
 

@@ -3,7 +3,7 @@ import type { IncomingMessage, RequestListener, ServerResponse } from "node:http
 import type { Untyped } from "../base/checks.ts";
 import { httpApiEvent, restApiEvent } from "../testing/events.ts";
 import { type Lambda, type LocalFunction, lambdaOf } from "./lambda.ts";
-import { type Listening, listen } from "./listen.ts";
+import { type Listening, listenForClients } from "./listen.ts";
 import { bestRoute, type Route, routeOf } from "./routes.ts";
 
 interface RouteSettings {
@@ -73,7 +73,7 @@ const HOW_TO_SIGN_IN = "Send `Authorization: Bearer NAME`, with any name, and an
  * ```
  */
 export async function startGateway(routes: LocalRoutes, options: GatewayOptions = {}): Promise<Listening> {
-  return listen(gateway(routes, options), options.port);
+  return listenForClients(gateway(routes, options), options.port);
 }
 
 export function gateway(routes: LocalRoutes, { api, print = console.log }: GatewayOptions): RequestListener {

@@ -9,7 +9,7 @@ import { awsStandIn } from "./events/aws.ts";
 import { LocalQueue } from "./events/queue.ts";
 import { type GatewayOptions, gateway } from "./gateway.ts";
 import { lambdaOf } from "./lambda.ts";
-import { listen } from "./listen.ts";
+import { listen, listenForClients } from "./listen.ts";
 import { type Poller, poll } from "./poll.ts";
 import { checkService, type LocalService, outboxOf, scheduleOf } from "./service.ts";
 
@@ -83,7 +83,7 @@ export async function startLocal(options: LocalOptions = {}): Promise<Local> {
     open = resolve;
   });
   // The port is taken first, to fail early if it is in use.
-  const { url } = keep(await listen(async (...exchange) => (await opened)(...exchange), options.port));
+  const { url } = keep(await listenForClients(async (...exchange) => (await opened)(...exchange), options.port));
   const dynamoDb = keep(await startDynamoDbLocal({ ...options, tablePrefix }).catch(stopAndThrow));
   const queues: LocalQueue[] = [];
   const aws = keep(await listen(awsStandIn(queues)).catch(stopAndThrow));

@@ -1,5 +1,6 @@
 // Says what a call is: a read, an effect, or none of the kit's business. docs/watching.md has the same lists.
 import { awsCallOnTheWire } from "./aws.ts";
+import { currentContext, shared } from "./context.ts";
 import { isTelemetry } from "./telemetry.ts";
 import type { HttpRequest, OutsideCall } from "./types.ts";
 
@@ -14,6 +15,8 @@ const REPEATABLE_GRANTS = ["client_credentials", "urn:ietf:params:oauth:grant-ty
 export function httpCall(request: HttpRequest): OutsideCall | undefined {
   const { method, host } = request;
   if (isTelemetry(request) || host === process.env.AWS_LAMBDA_RUNTIME_API) return undefined;
+  // A test's request to its local service stands for a client in another process.
+  if (shared().localGateways.has(host) && !currentContext()?.run) return undefined;
   const awsCall = awsCallOnTheWire(request);
   if (awsCall === "exempt") return undefined;
   return awsCall ?? { name: `${method} to ${host}`, isRead: READ_METHODS.includes(method) || asksForToken(request) };

@@ -22,6 +22,8 @@ interface Shared {
   hasOtherConnection?: boolean;
   /** The HTTP/2 sessions that a handler may make its calls on. */
   sessions: Set<{ destroyed: boolean }>;
+  /** The hosts of the local runner's gateways. */
+  localGateways: Set<string>;
   /** The name of a loaded driver that sends from native code. */
   nativeDriver?: string | undefined;
 }
@@ -33,7 +35,13 @@ const SHARED = Symbol.for("lambda-idempotency-kit.watch");
 
 export function shared(): Shared {
   const holder = globalThis as { [SHARED]?: Shared };
-  holder[SHARED] ??= { context: new AsyncLocalStorage(), runs: new Set(), patched: new WeakSet(), sessions: new Set() };
+  holder[SHARED] ??= {
+    context: new AsyncLocalStorage(),
+    runs: new Set(),
+    patched: new WeakSet(),
+    sessions: new Set(),
+    localGateways: new Set(),
+  };
   return holder[SHARED];
 }
 

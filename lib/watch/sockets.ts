@@ -26,6 +26,7 @@ const MOST_BYTES_READ = 65_536;
 
 /** For each connection that is not HTTP, the writes that have had no reply yet. */
 const otherConnections = new WeakMap<Socket, Departure[]>();
+const dialled = new WeakSet<Socket>();
 
 export function watchSockets(): void {
   const { prototype } = Socket;
@@ -45,6 +46,7 @@ export function watchSockets(): void {
     };
     prototype.connect = function (this: Socket, ...args: unknown[]): Socket {
       const socket = Reflect.apply(connect, this, args);
+      dialled.add(this);
       noteConnecting(this);
       return socket;
     };
@@ -56,10 +58,9 @@ export function activeSockets(): NodeSocket[] {
   return handles.filter((handle) => handle.remoteAddress && !handle.server);
 }
 
-/** Node and undici keep what they build on a socket under symbols that they do not export. */
-export function memberOf(socket: Socket, symbolName: string): unknown {
-  const symbol = Object.getOwnPropertySymbols(socket).find(({ description }) => description === symbolName);
-  return symbol && Reflect.get(socket, symbol);
+/** Node shows no list of HTTP/2 sessions, but each leaves this listener on its socket. */
+export function carriesHttp2(socket: Socket): boolean {
+  return socket.listeners("close").some(({ name }) => name === "socketOnClose");
 }
 
 function writeWhenCleared(socket: NodeSocket, chunks: Chunk[], done: Done, write: () => void): void {
@@ -104,7 +105,9 @@ function departureOfOtherWrite(socket: NodeSocket, written: () => string): Depar
     if (/^CONNECT \S+ HTTP\/1\.[01]\r\n/.test(written())) return undefined;
     adopt(socket);
   }
-  if (socket.remoteAddress && !currentContext()?.isExempt) shared().hasOtherConnection = true;
+  // The pipes of a child process are sockets too, but never connect.
+  const isToServer = dialled.has(socket) || socket.remoteAddress !== undefined;
+  if (isToServer && !currentContext()?.isExempt) shared().hasOtherConnection = true;
   if (!shared().runs.size && !currentContext()?.run) return undefined;
 
   const name = `A connection to ${peerOf(socket)} that is not HTTP/1`;
@@ -174,7 +177,8 @@ function startOf(chunks: Chunk[]): string {
 
 function isOtherConnection(socket: NodeSocket): boolean {
   // `fetch` keeps its parser on its socket. An idle HTTP socket is not among the active handles.
-  return !socket._httpMessage && !memberOf(socket, "parser") && !memberOf(socket, "kBoundSession");
+  const isUndici = Object.getOwnPropertySymbols(socket).some(({ description }) => description === "parser");
+  return !socket._httpMessage && !isUndici && !carriesHttp2(socket);
 }
 
 function peerOf(socket: NodeSocket): string {

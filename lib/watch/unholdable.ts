@@ -9,7 +9,7 @@ import { Worker } from "node:worker_threads";
 import { httpCall, isRejection } from "./calls.ts";
 import { currentContext, openRuns, patchOnce, shared } from "./context.ts";
 import { Departure, departure } from "./gate.ts";
-import { activeSockets, memberOf } from "./sockets.ts";
+import { activeSockets, carriesHttp2 } from "./sockets.ts";
 import { isExporting } from "./telemetry.ts";
 import type { OutsideCall } from "./types.ts";
 
@@ -46,10 +46,7 @@ export function hasOpenSession(): boolean {
 
 function watchHttp2(): void {
   const { sessions } = shared();
-  for (const socket of activeSockets()) {
-    const session = memberOf(socket, "kBoundSession");
-    if (session) sessions.add(session as ClientHttp2Session);
-  }
+  for (const socket of activeSockets().filter(carriesHttp2)) sessions.add(socket);
 
   // Node exports neither the class of sessions nor that of streams.
   const sample = http2.connect("http://127.0.0.1", { createConnection: () => new PassThrough() });

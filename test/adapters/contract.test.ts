@@ -1,7 +1,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { GetCommand, PutCommand, UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import { currentRequest } from "lambda-idempotency-kit";
-import { awsSdk } from "lambda-idempotency-kit/capture";
+import { awsSdk, uncaptured } from "lambda-idempotency-kit/capture";
 import { crashAtEveryStep, httpApiEvent, lambdaContext } from "lambda-idempotency-kit/testing";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
@@ -177,26 +177,19 @@ describe.each(Object.entries(ADAPTERS))("under %s", (name, lambdaOf) => {
 
   test("`resumable` is refused with the cure, unless a resumer can run the handler", () => {
     const make = () => protect(order, { operation: "pay", resumable: true });
-    if (name === "the wrapper") expect(make).not.toThrow();
+    if (name === "the wrapper" || name === "Middy") expect(make).not.toThrow();
     else expect(make).toThrow(/`resumable`.*`idempotent/);
   });
 
-  test("`currentRequest()` is each request's own, or names the wrapper as the cure", async () => {
+  test("`currentRequest()` is each request's own", async () => {
     const { send } = protect(async () => {
       await new Promise((resolve) => setTimeout(resolve, 5));
       return { status: 200, body: currentRequest().key };
     });
     const keys = [randomUUID(), randomUUID()];
     const texts = (await Promise.all(keys.map((key) => send({ key })))).map(({ text }) => text);
-    expect(texts).toEqual(name === "Middy" ? ["no_current_request", "no_current_request"] : keys);
+    expect(texts).toEqual(keys);
   });
-
-  if (name === "Middy") {
-    test("`capture` is refused, and names the wrapper", () => {
-      expect(() => protect(order, { capture: awsSdk() })).toThrow(/`capture`.*idempotent/);
-    });
-    return;
-  }
 
   describe("with capture", () => {
     const captured = (work) => protect(work, { capture: awsSdk() });
@@ -239,7 +232,7 @@ describe.each(Object.entries(ADAPTERS))("under %s", (name, lambdaOf) => {
       });
       const first = send();
       await door.reached;
-      await count();
+      await uncaptured(count);
       door.open();
       expect(await first).toMatchObject(
         name === "the wrapper" ? { text: "2" } : { status: 503, headers: { "retry-after": "1" } },

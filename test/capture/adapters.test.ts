@@ -6,13 +6,7 @@ import { buildSync } from "esbuild";
 import express from "express";
 import { Hono } from "hono";
 import { handle } from "hono/aws-lambda";
-import {
-  idempotency,
-  idempotent,
-  idempotentBatch,
-  idempotentFunction,
-  idempotentWebhook,
-} from "lambda-idempotency-kit";
+import { idempotent, idempotentBatch, idempotentFunction, idempotentWebhook } from "lambda-idempotency-kit";
 import { awsSdk, uncaptured } from "lambda-idempotency-kit/capture";
 import { idempotency as forExpress } from "lambda-idempotency-kit/express";
 import { idempotency as hono } from "lambda-idempotency-kit/hono";
@@ -196,8 +190,7 @@ test("a durable function is refused before its handler runs", async () => {
   expect(handler).not.toHaveBeenCalled();
 });
 
-test("the middleware, at-commit and wrong arguments are refused", () => {
-  expect(() => idempotency(capturing)).toThrow(/capture.*idempotent/);
+test("at-commit and wrong arguments are refused", () => {
   expect(() => idempotent(ok, { ...capturing, reserve: "at-commit" })).toThrow(/capture/);
   expect(() => idempotent(ok, { capture: awsSdk })).toThrow(/awsSdk\(\)/);
   expect(() => idempotent(ok, { capture: true })).toThrow(/awsSdk\(\)/);

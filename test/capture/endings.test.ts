@@ -14,7 +14,6 @@ const step = { run: () => "charged", recover: () => "not-done" };
 describe("a failure", () => {
   test.each([
     ["a 5xx", () => ({ statusCode: 502 })],
-    ["a 408", () => ({ statusCode: 408 })],
     ["a throw", () => Promise.reject(new Error("down"))],
   ])("by %s discards what is pending, but not what is uncaptured, and says so", async (_name, fail) => {
     const [id, audit] = [newId(), newId()];
@@ -32,9 +31,10 @@ describe("a failure", () => {
   test.each([
     ["401", () => ({ statusCode: 401 })],
     ["403", () => ({ statusCode: 403 })],
+    ["408", () => ({ statusCode: 408 })],
     ["429", () => ({ statusCode: 429 })],
     ["a thrown 404", () => Promise.reject(Object.assign(new Error("no"), { statusCode: 404 }))],
-  ])("by %s keeps the captured writes, drops the staged ones, and frees the key", async (_name, fail) => {
+  ])("by %s keeps the captured writes, drops the staged ones, and is stored", async (_name, fail) => {
     const [id, staged, key] = [newId(), newId(), newId()];
     const { run } = captured(async (_event, { idempotency: once }) => {
       await add(id, 1);
@@ -42,20 +42,28 @@ describe("a failure", () => {
       return fail();
     });
     for (let tries = 0; tries < 2; tries++) await run({ key }).catch(() => {});
-    expect({ logins: await stored(id), staged: await stored(staged) }).toEqual({ logins: { id, n: 2 } });
+    expect({ logins: await stored(id), staged: await stored(staged) }).toEqual({ logins: { id, n: 1 } });
+    expect(isReplay(await run({ key }))).toBe(true);
   });
 
-  test("stops a late call whose earlier write was discarded", async () => {
-    const [id, late] = [newId(), gate()];
-    const { run, reasons } = captured(async () => {
+  test('by a 401 under afterCrash: "rerun" keeps the captured writes, and frees the key', async () => {
+    const [id, key] = [newId(), newId()];
+    const { run } = captured(() => add(id, 1).then(() => ({ statusCode: 401 })), { afterCrash: "rerun" });
+    for (const _try of [1, 2]) expect(await run({ key })).toEqual({ statusCode: 401 });
+    expect(await stored(id)).toEqual({ id, n: 2 });
+  });
+
+  test("lets a later call land, and fails the key for it", async () => {
+    const [id, key, late] = [newId(), newId(), gate()];
+    const { run } = captured(async () => {
       await lock(newId());
       late.pass().then(() => put({ id }));
       return { statusCode: 500 };
     });
-    await run();
+    await run({ key });
     late.open();
-    await vi.waitFor(() => expect(reasons("warning").at(-1)).toMatch(/^PutItem on \S+ was not sent/), 30_000);
-    expect(await stored(id)).toBeUndefined();
+    await vi.waitFor(async () => expect(await stored(id)).toEqual({ id }), 30_000);
+    expect(isReplay(await run({ key }))).toBe(true);
   });
 });
 
@@ -209,17 +217,17 @@ describe("after stepping aside", () => {
     expect(bodyOf(await captured(ok).run(request))).toMatchObject({ code: "outcome_unknown" });
   });
 
-  test("a throw frees the key, and takes nothing back", async () => {
+  test("a throw fails the key, and takes nothing back", async () => {
     const [id, key] = [newId(), newId()];
     const { run } = captured(async (_event, { idempotency: once }) => {
       await add(id, 1);
-      await get(newId());
+      await scan(local, TableName);
       if (once.attempt === 1) throw new Error("down");
       return ok();
     });
     await expect(run({ key })).rejects.toThrow("down");
-    expect(await run({ key })).toMatchObject({ statusCode: 200 });
-    expect(await stored(id)).toEqual({ id, n: 2 });
+    expect(bodyOf(await run({ key }))).toMatchObject({ status: 500, code: "request_failed" });
+    expect(await stored(id)).toEqual({ id, n: 1 });
   });
 
   test("a request that its step refuses is held, so a resend repeats no write", async () => {

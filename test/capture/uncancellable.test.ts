@@ -7,7 +7,7 @@ import { promisify } from "node:util";
 import { Worker } from "node:worker_threads";
 import { uncaptured } from "lambda-idempotency-kit/capture";
 import { afterAll, beforeEach, describe, expect, test } from "vitest";
-import { shared } from "../../lib/capture/process.ts";
+import { shared } from "../../lib/watch/context.ts";
 import { bodyOf } from "../support/kit.ts";
 import { ok, setUpCapture } from "./bed.ts";
 
@@ -46,22 +46,36 @@ const USES = {
 
 // Each test stands for a new process.
 beforeEach(() => {
-  shared().uncancellable = undefined;
+  shared().hasOtherConnection = false;
 });
 
 describe.each(Object.entries(USES))("%s", (name, use) => {
-  test("once used, makes a conditional write step aside, and leaves a plain one pending", async () => {
-    const [plain, locked] = [newId(), newId()];
-    const { run, reasons } = captured(async () => {
-      await put({ id: plain });
-      const early = await stored(plain);
-      await lock(locked);
-      return ok({ early, locked: await stored(locked) });
+  const isSocket = name === "a connection that is not HTTP/1";
+
+  if (!isSocket)
+    test("once used outside a request, changes nothing for capture", async () => {
+      const id = newId();
+      const { run, reasons } = captured(async () => {
+        await lock(id);
+        return ok({ early: await stored(id) });
+      });
+      await use();
+      expect({ body: bodyOf(await run()), reasons: reasons() }).toEqual({ body: {}, reasons: [] });
     });
-    await use();
-    expect(bodyOf(await run())).toEqual({ locked: { id: locked } });
-    expect(reasons()).toEqual([expect.stringContaining(`has used ${name.split(",")[0]}`)]);
-  });
+
+  if (isSocket)
+    test("once used, makes a conditional write step aside, and leaves a plain one pending", async () => {
+      const [plain, locked] = [newId(), newId()];
+      const { run, reasons } = captured(async () => {
+        await put({ id: plain });
+        const early = await stored(plain);
+        await lock(locked);
+        return ok({ early, locked: await stored(locked) });
+      });
+      await use();
+      expect(bodyOf(await run())).toEqual({ locked: { id: locked } });
+      expect(reasons()).toEqual([expect.stringContaining(`has used ${name.split(",")[0]}`)]);
+    });
 
   test("is ignored inside uncaptured", async () => {
     const { run, reasons } = captured(() => uncaptured(use).then(() => lock(newId()).then(() => ok())));

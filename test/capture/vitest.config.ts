@@ -1,3 +1,6 @@
 import checks from "../package/vitest.config.ts";
 
-export default { ...checks, test: { ...checks.test, include: ["test/capture/postgres.check.ts"] } };
+export default {
+  ...checks,
+  test: { ...checks.test, include: ["test/capture/postgres.check.ts"], globalSetup: ["test/support/global-setup.ts"] },
+};

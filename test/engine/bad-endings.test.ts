@@ -78,9 +78,9 @@ describe('under afterCrash: "hold"', () => {
     expect(mail).toHaveBeenCalledOnce();
   });
 
-  test("a throw still releases the key, which then expires", async () => {
+  test("a throw fails the key, which then expires", async () => {
     await send(wrap(() => Promise.reject(new Error("mine")), hold)).catch(() => {});
-    expect(await recordsFor(now.key)).toMatchObject([{ status: "failed", expiresAt: expect.any(Number) }]);
+    expect(await recordsFor(now.key)).toMatchObject([{ status: "errored", expiresAt: expect.any(Number) }]);
   });
 
   test.each([

@@ -18,15 +18,13 @@ describe("currentRequest", () => {
     expect(await Promise.all(keys.map((key) => post(handler, { key })))).toEqual(keys);
   });
 
-  test("throws outside a request, and names the wrapper under the middleware", async () => {
+  test("throws outside a request, and works under the middleware", async () => {
     expect(currentRequest).toThrow("outside a protected request");
     const handler = middy()
       .use(idempotency(options))
-      .handler(async () => currentRequest());
-    await expect(post(handler, { key: now.key })).rejects.toMatchObject({
-      code: "no_current_request",
-      message: expect.stringContaining("idempotent(...)"),
-    });
+      .handler(async () => currentRequest().key);
+    expect(await post(handler, { key: now.key })).toBe(now.key);
+    expect(currentRequest).toThrow("outside a protected request");
   });
 });
 

@@ -422,7 +422,7 @@ describe("set-up", () => {
   const resumable = (options = {}) => idempotent(handle, { operation: "a", resumable: true, ...options });
   test.for([
     ["no operation", () => resumable({ operation: undefined }), /operation/],
-    ["the middleware", () => idempotency({ operation: "a", resumable: true }), /`idempotent`/],
+    ["a middleware with no operation", () => idempotency({ resumable: true }), /operation/],
     ["Hono", () => forHono({ operation: "a", resumable: true, tenant: handle }), /`idempotent`/],
     ["Express", () => forExpress({ operation: "a", resumable: true, tenant: handle }), /`idempotent`/],
     [
