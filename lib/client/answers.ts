@@ -7,14 +7,24 @@ import { isRetryableStatus } from "../base/statuses.ts";
  */
 export type Standing = "retryable" | "settled" | "unproven";
 
-const FINAL_REFUSAL =
-  /^(missing_idempotency_key|invalid_(idempotency_key|json|payload)|idempotency_key_reused_with_different_payload|business_conflict|response_not_replayable|request_(abandoned|too_large))$/;
+const FINAL_REFUSALS: unknown[] = [
+  "missing_idempotency_key",
+  "invalid_idempotency_key",
+  "invalid_json",
+  "invalid_payload",
+  "idempotency_key_reused_with_different_payload",
+  "business_conflict",
+  "response_not_replayable",
+  "request_abandoned",
+  "request_too_large",
+];
 
 export function standingOf({ status, ok, redirected, headers }: Response, body: ArrayBuffer): Standing {
   const code = ok ? undefined : problemCode(body);
+  // A stored answer never changes, whatever its status. The code shows a replay where CORS hides the header.
+  if (headers.get("Idempotent-Replayed") === "true" || code === "request_failed") return "settled";
   if (isRetryableStatus(status) || (status === 409 && code === "request_in_progress")) return "retryable";
-  const isFromKit = headers.get("Idempotent-Replayed") === "true" || FINAL_REFUSAL.test(`${code}`);
-  return isFromKit || (ok && !redirected) ? "settled" : "unproven";
+  return FINAL_REFUSALS.includes(code) || (ok && !redirected) ? "settled" : "unproven";
 }
 
 function problemCode(body: ArrayBuffer): unknown {

@@ -17,7 +17,8 @@ const SENT_BEFORE = Symbol.for("lambda-idempotency-kit.sent");
 
 /**
  * `fetch` for one operation: one key and the same bytes, sent until the answer is final.
- * Resolves with that answer, a refusal too. Once anything was sent, it rejects only with an `UnfinishedError`.
+ * Resolves with that answer, a refusal or a replayed failure too.
+ * Once anything was sent, it rejects only with an `UnfinishedError`.
  *
  * @example
  * ```ts
@@ -51,11 +52,12 @@ export async function idempotentFetch(
       return new UnfinishedError(why, { key, request, response, cause });
     };
 
+    if (response && standing === "settled") return response;
     // A token can expire between tries. That says nothing of the earlier try, so the caller must keep the key.
     if ((retry || SENT_BEFORE in Object(input)) && response && NOT_LET_IN.includes(response.status)) {
       throw unfinished(`A retry was answered ${response.status}.`);
     }
-    if (response && (standing === "settled" || (standing === "unproven" && !mayHaveRun))) return response;
+    if (response && standing === "unproven" && !mayHaveRun) return response;
     // If the handler gave this answer, it is stored, and one more try gets it as a replay. A gateway's comes bare again.
     // A bare 404 is nearly always a route that has gone, as during a deployment.
     if (standing === "unproven" && (wasUnproven || response.status === NOT_FOUND)) {

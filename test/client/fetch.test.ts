@@ -2,6 +2,7 @@ import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { inspect, promisify } from "node:util";
+import { PutCommand } from "@aws-sdk/lib-dynamodb";
 import { build } from "esbuild";
 import { idempotent } from "lambda-idempotency-kit";
 import { idempotentFetch, UnfinishedError } from "lambda-idempotency-kit/client";
@@ -347,4 +348,36 @@ test("the client bundles for browsers alone, leaves no timer running, and its an
     console.log(await response.text());`;
   const flags = ["--expose-gc", "--input-type=module", "--eval", script];
   expect((await promisify(execFile)(process.execPath, flags, { timeout: 60_000 })).stdout).toBe("kept\n");
+});
+
+describe("a key that does not run again", () => {
+  /** Gives each of the handler's answers, and a gateway's 500 where it throws. */
+  function writesThen(end) {
+    const protectedHandler = idempotent(async (_event, { idempotency: once }) => {
+      const Item = { id: randomUUID(), key: once.key };
+      await kit.local.client.send(new PutCommand({ TableName: kit.ordersTable, Item }));
+      return end();
+    }, kit.options);
+    return (...call) => protectedHandler(...call).catch(() => ({ statusCode: 500 }));
+  }
+
+  test.each([
+    ["a throw", 500, () => Promise.reject(new Error("failed"))],
+    ["a 503", 503, () => ({ statusCode: 503, headers: { "Retry-After": "60" } })],
+    ["a 429", 429, () => ({ statusCode: 429 })],
+    ["a 409 that would have passed", 409, () => ({ statusCode: 409, body: '{"code":"request_in_progress"}' })],
+    ["a 403", 403, () => ({ statusCode: 403 })],
+  ])("the replay of %s after a write ends the retries", async (_name, status, end) => {
+    const { url, seen } = await serveWithFaults(writesThen(end), [dropReply]);
+    const response = await idempotentFetch(url, order);
+    expect([response.status, response.headers.get("Idempotent-Replayed"), seen.length]).toEqual([status, "true", 2]);
+    expect(await kit.ordersFor(seen[0].key)).toHaveLength(1);
+  });
+
+  test("`request_failed` ends them where CORS hides the header", async () => {
+    const failing = writesThen(() => Promise.reject(new Error("failed")));
+    const { url, seen } = await serveWithFaults(async (...call) => ({ ...(await failing(...call)), headers: {} }));
+    expect((await (await idempotentFetch(url, order)).json()).code).toBe("request_failed");
+    expect(seen).toHaveLength(2);
+  });
 });
