@@ -15,7 +15,8 @@ export type AlarmRule = Pick<
   "metric" | "threshold" | "evaluationPeriods" | "datapointsToAlarm" | "treatMissingData"
 > & { alarmDescription: string };
 
-export type RequestAlarm = "ReplayRatio" | "Mismatches" | "InProgress" | "Takeovers" | "HeldKeys" | "StoreErrors";
+export type RequestAlarm =
+  "ReplayRatio" | "Mismatches" | "InProgress" | "Takeovers" | "HeldKeys" | "FailedKeys" | "StoreErrors";
 export type OutboxAlarm = "OutboxAge" | "ParkedEvents";
 
 export const PERIOD: Duration = Duration.minutes(5);
@@ -68,13 +69,20 @@ export function requestAlarms(metric: MetricNamed): Record<RequestAlarm, AlarmRu
       ...ANY_IN_PERIOD,
       metric: metric("IdempotencyTakeover", { period: Duration.minutes(15) }),
       threshold: 3,
-      alarmDescription: "Attempts are dying with their key held: look for timeouts and crashes.",
+      alarmDescription: "Attempts are dying, and retries are taking their keys over: look for timeouts and crashes.",
     },
     HeldKeys: {
       ...ANY_IN_PERIOD,
       metric: metric("IdempotencyHeld"),
       threshold: 1,
       alarmDescription: "A caller waits on a key that only an operator can settle. Run: idempotency-kit stuck",
+    },
+    FailedKeys: {
+      ...ANY_IN_PERIOD,
+      metric: metric("IdempotencyFailed"),
+      threshold: 1,
+      alarmDescription:
+        "A request changed something and then failed, so its key does not run again. Run: idempotency-kit stuck",
     },
     StoreErrors: {
       ...inPeriods(1),

@@ -200,7 +200,7 @@ export class IdempotencyDashboard extends Construct {
       Requests: counts("Idempotency", ["New", "Commit", "Replay", "Mismatch", "InProgress", "Invalid"]),
       "Attempts that did not commit": counts("Idempotency", ["Release", "Retry", "Timeout", "Takeover", "LostKey"]),
       "Outside calls": counts("Idempotency", ["StepStarted", "StepDone", "StepUnknown", "StepRecovered"]),
-      Trouble: counts("Idempotency", ["StoreError", "Held", "ConflictAfterStep", "NotReplayable"]),
+      Trouble: counts("Idempotency", ["StoreError", "Held", "Failed", "ConflictAfterStep", "NotReplayable"]),
       ...(hasOutbox && {
         Events: counts("Outbox", ["Sent", "Failed", "Parked"]),
         "Outbox lag": ["p50", "p99"].map((statistic) => this.metric("OutboxLag", { statistic, label: statistic })),
