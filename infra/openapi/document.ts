@@ -4,7 +4,15 @@ import { shopFunctions } from "../shop/index.ts";
 import { INTRODUCTION } from "./introduction.ts";
 import { OPERATIONS, type OperationDescription, SCHEMAS } from "./operations.ts";
 import { KIT_PROBLEMS, type ProblemDescription, SHOP_PROBLEMS } from "./problems.ts";
-import { gatewayResponse, HEADERS, headersNamed, type Json, problemResponses, ref } from "./responses.ts";
+import {
+  gatewayResponse,
+  HEADERS,
+  headersNamed,
+  type Json,
+  orFromGateway,
+  problemResponses,
+  ref,
+} from "./responses.ts";
 
 const IDEMPOTENCY_KEY = {
   name: "Idempotency-Key",
@@ -67,6 +75,8 @@ function operationFor(route: Route, described: OperationDescription, takesKey: b
   responses.default = gatewayResponse(
     "From the gateway: too large (413), throttled (429), a crash or a timeout (5xx).",
   );
+  if (takesKey)
+    responses[500] = orFromGateway(responses[500] as Json, "The function threw. Send the same request again.");
   return {
     summary,
     description,

@@ -7,7 +7,8 @@ Make a random key when the user asks for something, and keep it, with the reques
 | What came back | The key |
 |---|---|
 | Nothing: a timeout, a lost connection, half a response | Keep it. Send the same request again. |
-| 408, 425, 429 or any 5xx; 409 \`request_in_progress\` | Keep it. Wait for \`Retry-After\`, add jitter, and send the same request again. |
+| Any error with \`Idempotent-Replayed: true\`, such as 500 \`request_failed\` | It is spent, and keeps giving this answer. After a 5xx some of the work may be done: read it before you make a new key. |
+| Otherwise 408, 425, 429 or any 5xx; 409 \`request_in_progress\` | Keep it. Wait for \`Retry-After\`, add jitter, and send the same request again. |
 | 401 or 403 | Keep it. Send the same request with a fresh token for the same user. |
 | 2xx | It is spent. Another operation needs a new key, even with the same body. |
 | Any other 4xx | Do not retry. Each problem \`code\` says whether it spent the key. |

@@ -29,6 +29,7 @@ export const NEXT_STEPS = {
   correct: "**Correct the request.** It did not use up the key.",
   reconsider: "**Keep the key** to try the same request again. A changed request needs a new one.",
   newKey: "**Make a new key** for another attempt. This one keeps giving this answer.",
+  review: "**Do not send it again.** This key keeps giving this answer. Read what was done before you make a new one.",
   stop: "**Do not send it again.** It happened: read `resource`.",
 };
 
@@ -60,6 +61,11 @@ export const KIT_PROBLEMS: Record<string, ProblemDescription> = {
     status: 410,
     next: "stop",
     meaning: "The request was committed, but its response was too large to store.",
+  },
+  request_failed: {
+    status: 500,
+    next: "review",
+    meaning: "The first request with this key failed after it had changed something, so it does not run again.",
   },
   outcome_unknown: { status: 503, next: "retry", meaning: "It is not yet known whether the operation happened." },
   idempotency_store_unavailable: {

@@ -27,6 +27,15 @@ export function gatewayResponse(description: string): Json {
   return { description, content: { "application/json": { schema: ref("schemas", "GatewayMessage") } } };
 }
 
+/** A status that is listed hides `default`, so one that the gateway gives too must name both bodies. */
+export function orFromGateway(response: Json, meaning: string): Json {
+  return {
+    ...response,
+    description: `${response.description}\n- With no \`code\`, from the gateway: ${meaning}`,
+    content: { ...(response.content as Json), ...(gatewayResponse(meaning).content as Json) },
+  };
+}
+
 /** One response for each status, which lists its codes. */
 export function problemResponses(problems: [string, ProblemDescription][], takesKey: boolean): Record<string, Json> {
   const responses: Record<string, Json> = {};
@@ -35,12 +44,13 @@ export function problemResponses(problems: [string, ProblemDescription][], takes
       .filter(([, problem]) => problem.status === status)
       .map(([code, { meaning, next = status < 500 ? "newKey" : "reconsider" }]) => ({ code, meaning, next }));
     const calledFor = (step: string): boolean => takesKey && found.some(({ next }) => next === step);
+    const isReplayed = calledFor("newKey") || calledFor("review");
     const narrowed = { status: { const: status }, code: { enum: found.map(({ code }) => code) } };
     responses[status] = {
       description: found
         .map(({ code, meaning, next }) => `- \`${code}\`: ${meaning}${takesKey ? ` ${NEXT_STEPS[next]}` : ""}`)
         .join("\n"),
-      headers: headersNamed([calledFor("retry") && "Retry-After", calledFor("newKey") && "Idempotent-Replayed"]),
+      headers: headersNamed([calledFor("retry") && "Retry-After", isReplayed && "Idempotent-Replayed"]),
       content: {
         "application/problem+json": {
           schema: { allOf: [ref("schemas", "Problem"), { type: "object", properties: narrowed }] },

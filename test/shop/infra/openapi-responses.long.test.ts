@@ -1,6 +1,7 @@
 import "../../../infra/local/quiet.ts";
 import { randomBytes, randomUUID } from "node:crypto";
-import { idempotent } from "lambda-idempotency-kit";
+import { DeleteCommand } from "@aws-sdk/lib-dynamodb";
+import { idempotent, uncaptured } from "lambda-idempotency-kit";
 import { afterAll, expect, test } from "vitest";
 import { localSecrets } from "../../../infra/local/sandbox/secrets-manager.ts";
 import { startShop } from "../../../infra/local/shop.ts";
@@ -32,11 +33,14 @@ async function call(name, expected, { id, query = "", key = randomUUID(), json, 
   const { path, method, operation, seen } = routes[name];
   const sent = body ?? JSON.stringify(json);
   const Authorization = name === "RefundPayment" ? "Bearer sam payments/refund" : "Bearer ann";
-  const response = await fetch(url ?? shop.url + path.replace("{id}", id) + query, {
-    method,
-    headers: { Authorization, "Content-Type": "application/json", "Idempotency-Key": key, ...headers },
-    body: sent,
-  });
+  // The shop runs in this process, where a client's call would count as a change of any request that is open.
+  const response = await uncaptured(() =>
+    fetch(url ?? shop.url + path.replace("{id}", id) + query, {
+      method,
+      headers: { Authorization, "Content-Type": "application/json", "Idempotency-Key": key, ...headers },
+      body: sent,
+    }),
+  );
   const answer = await response.json();
   expect(`${response.status} ${answer.code ?? ""}`.trim(), name).toBe(expected);
   expect(responseErrors(operation, response, answer), `${name} ${expected}`).toEqual([]);
@@ -160,6 +164,9 @@ async function webhookAnswers() {
   await call("PaymentWebhook", "400 invalid_signature", { body: signed.body });
 }
 
+const JSON_TYPE = { "Content-Type": "application/json" };
+const CRASH = JSON.stringify({ message: "Internal Server Error" });
+
 /** No request makes the shop give these, so the kit gives them here for handlers that stand in for the order's. */
 async function rareRefusals() {
   const { dynamoDb } = shop;
@@ -183,6 +190,19 @@ async function rareRefusals() {
   const headers = { "Content-Type": "application/json", "Idempotency-Key": large.key };
   await (await fetch(large.url, { method: "POST", headers, body: JSON.stringify(large.json) })).arrayBuffer();
   expect((await call("CreateOrder", "410 response_not_replayable", large)).resource).toBe("/orders/1");
+
+  const handler = idempotent(
+    async () => {
+      await dynamoDb.client.send(new DeleteCommand({ TableName: dynamoDb.table, Key: { pk: "absent" } }));
+      throw new Error("It fails after a write.");
+    },
+    { client: dynamoDb.client, table: dynamoDb.table, observe() {} },
+  );
+  const crashAsGateway = (...args) =>
+    handler(...args).catch(() => ({ statusCode: 500, headers: JSON_TYPE, body: CRASH }));
+  const failing = { ...(await serveWithFaults(crashAsGateway)), key: randomUUID(), json: exampleOf("CreateOrder") };
+  await call("CreateOrder", "500", failing);
+  await call("CreateOrder", "500 request_failed", failing);
 
   const { client } = watchedClient(dynamoDb, connectionReset);
   await call("CreateOrder", "503 idempotency_store_unavailable", await standIn(expect.unreachable, client));
