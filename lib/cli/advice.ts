@@ -6,7 +6,7 @@ import { stepKeyOf } from "./ties.ts";
 // No advice here may lose or repeat what a step did. So `--complete`, after which the handler never runs,
 // is named only as the last step of a repair.
 
-export type Problem = "held" | "open_step" | "uncommitted_step" | "dead_lease";
+export type Problem = "held" | "failed" | "open_step" | "uncommitted_step" | "dead_lease";
 
 /** All that `problemOf` and `adviceFor` read, beside a record's state. */
 export const ADVICE_ATTRIBUTES = [
@@ -18,6 +18,7 @@ export const ADVICE_ATTRIBUTES = [
   "resumeStopped",
   "steppedAside",
   "createdAtMs",
+  "effects",
 ];
 
 const RESEND =
@@ -40,7 +41,7 @@ export function problemOf(record: KeyRecord): Problem | undefined {
   const state = stateOf(record);
   if (state === "running" || state === "expired" || state === "completed") return undefined;
   if (record.steps?.some(({ status }) => status === "open")) return "open_step";
-  if (state === "held") return state;
+  if (state === "held" || state === "failed") return state;
   if (record.steps) return "uncommitted_step";
   return state === "dead_lease" ? state : undefined;
 }
@@ -72,6 +73,7 @@ export function staleLookupWarning({ createdAtMs, steps = [] }: KeyRecord): stri
 
 function unfinished(record: KeyRecord): string[] {
   if (isUnderRepair(record)) return whenUnderRepair(record);
+  if (stateOf(record) === "failed") return whenFailed(record);
   if (hasSteppedAside(record)) return whenAside(record);
   return stateOf(record) === "held" ? whenHeld(record) : whenFree(record);
 }
@@ -81,6 +83,18 @@ function whenUnderRepair(record: KeyRecord): string[] {
     ...openSteps(record),
     "An operator holds it for a repair. Once all of its writes and events are made: resolve --complete.",
     "Only if none was made: resolve --release, and the handler can run again.",
+  ];
+}
+
+function whenFailed(record: KeyRecord): string[] {
+  const { expiresAt } = record;
+  return [
+    expiresAt
+      ? `Retries get its failure until ${isoTime(expiresAt * 1000)}. Then it expires, and the same key would run again.`
+      : "No client was told of this failure, so the key stays until it is resolved.",
+    ...(hasSteppedAside(record) ? [ASIDE] : []),
+    "If what it changed can be repeated, or has been undone: resolve --release, and have the request sent again.",
+    `To finish it by hand, go ${IN_ORDER}`,
   ];
 }
 
@@ -126,7 +140,9 @@ function whenHeld(record: KeyRecord): string[] {
           `An earlier release held it: at ${isoTime(record.expiresAt * 1000)} it expires, and can run again. resolve --hold keeps it.`,
         ]
       : []),
-    "Find out what the handler did outside its steps and staged writes, such as sending a mail.",
+    record.effects?.known === "all"
+      ? "Its staged writes were not committed. Find out what came of the calls that it made."
+      : "Find out what the handler did outside its steps and staged writes, such as sending a mail.",
     `If that is nothing, or can be repeated: resolve --release, and ${record.request ? "the resumer finishes it" : "have the request sent again"}.`,
     `Otherwise repair it ${IN_ORDER}`,
   ];

@@ -6,8 +6,10 @@ export const HELP = `Usage: idempotency-kit <command> [options]
   inspect TERM            The timeline of a key, a step's key, or the id of a resource, an event or a charge
   inspect --tenant TEXT   A tenant's requests: the unfinished ones, then the newest
   inspect ID ID           Why were these two made? Answers an incident's five questions
-  stuck                   Unfinished requests, and events that are parked or late, each with what to do
-  resolve TERM ACTION     Settles a held key or a step, after showing the plan
+  stuck                   Held, failed and unfinished requests, and parked or late events, each with what to do
+  resolve TERM ACTION     Settles a held or failed key, or a step, after showing the plan
+  resolve --release --all --operation TEXT
+                          Releases every held and failed key of the operation, except those under --hold
   redrive [EVENT_ID...]   Sends every parked event again, or only those named or selected
 
 Finding records (inspect, stuck, resolve). A TERM alone scans the whole table.
@@ -18,7 +20,7 @@ Finding records (inspect, stuck, resolve). A TERM alone scans the whole table.
   --record=ID             In place of TERM: the id that inspect and stuck print
 
 Actions (resolve)
-  --release               The work was not done: the next retry runs the handler
+  --release               The work was not done, or is safe to repeat: the next retry runs the handler
   --resume                The resumer gave up, and the cause is mended: it tries again
   --hold                  Keeps retries and the resumer out, while you repair the request by hand
   --complete JSON         All of the work is done: retries get this result, and the handler never runs
@@ -32,7 +34,7 @@ Selecting events (redrive)
   --sent                  Events that were sent, in place of parked ones
 
 Narrowing a list
-  --since TIME, --until TIME  (inspect, redrive) When it was made: 90m, 3h, 2d, 2026-12-25 or 2026-12-25T17:00Z
+  --since TIME, --until TIME  (inspect, resolve, redrive) When it was made: 90m, 3h, 2d, 2026-12-25 or 2026-12-25T17:00Z
   --limit N               (inspect, stuck) How many to show. Default: 20 for inspect, 1000 of each kind for stuck
 
 Everywhere
@@ -74,7 +76,7 @@ const STEP_ACTIONS = { step: text, done: text, "not-done": flag, rename: text };
 const OPTIONS_OF = {
   inspect: { ...SCOPE, ...TIME, record: text, limit: text },
   stuck: { ...SCOPE, limit: text },
-  resolve: { ...SCOPE, ...ACTIONS, ...STEP_ACTIONS, record: text },
+  resolve: { ...SCOPE, ...TIME, ...ACTIONS, ...STEP_ACTIONS, record: text, all: flag },
   redrive: { ...TIME, type: { ...text, multiple: true as const }, sent: flag },
 };
 const ALL = { ...EVERYWHERE, ...OPTIONS_OF.inspect, ...OPTIONS_OF.resolve, ...OPTIONS_OF.redrive };

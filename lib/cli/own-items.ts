@@ -1,6 +1,6 @@
 import { DescribeTimeToLiveCommand, ScanCommand } from "@aws-sdk/client-dynamodb";
 import type { Item } from "../format/item.ts";
-import { type KeyRecord, RECORD_FORMAT } from "../format/record.ts";
+import { type KeyRecord, READABLE_FORMATS, RECORD_FORMAT } from "../format/record.ts";
 import { decodeRecord } from "../store/layout.ts";
 import type { Command } from "./command.ts";
 import { misuse } from "./exit.ts";
@@ -58,8 +58,9 @@ export async function scanRecords(
   let isExpiryUnseen = false;
   await tables.scan(input, (item) => {
     const record: KeyRecord = layout.decode(item);
-    const mustExpire = record.status === "completed" || !(record.steps || record.afterCrash);
-    isExpiryUnseen ||= record.format === RECORD_FORMAT && mustExpire && !record.expiresAt;
+    const mayNeedOperator = record.steps || record.afterCrash || record.status === "errored";
+    const mustExpire = record.status === "completed" || !mayNeedOperator;
+    isExpiryUnseen ||= READABLE_FORMATS.includes(record.format) && mustExpire && !record.expiresAt;
     visit(record);
   });
   if (isExpiryUnseen) {

@@ -1,5 +1,13 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
-import { fitsRecord, hasSteppedAside, type KeyRecord, MAX_STEPS_BYTES, type StepRecord } from "../format/record.ts";
+import {
+  describeEffects,
+  fitsRecord,
+  hasSteppedAside,
+  type KeyRecord,
+  MAX_STEPS_BYTES,
+  type StepRecord,
+  stateOf,
+} from "../format/record.ts";
 import { resumption } from "../format/resume.ts";
 import { type Changes, completed } from "../format/transitions.ts";
 import type { Layout } from "../store/layout.ts";
@@ -13,6 +21,11 @@ import { isoTime, quoted } from "./text.ts";
 /** What a transaction has left beside the record. */
 const ROOM = { actions: 99, bytes: 4_000_000 };
 const DAY_SECONDS = 86_400;
+
+/** What a failed key gave its retries. A replay prefers `thrown` to a response, and parts to an inline one. */
+const WITHOUT_ANSWER: Changes = { thrown: undefined, response: undefined, responseParts: undefined };
+/** The next run is watched afresh, and marks the record itself if it changes something. */
+const RELEASED: Changes = { status: "failed", afterCrash: undefined, effects: undefined, ...WITHOUT_ANSWER };
 
 export type GivenResponse = { statusCode?: unknown; headers?: unknown; body?: unknown };
 
@@ -28,18 +41,21 @@ export function releasing(record: KeyRecord): Plan {
   if (record.status === "failed") refuse("This key is released already: the next retry runs the handler.");
   const steps = record.steps ? " Its finished steps keep their results, and open ones are looked up first." : "";
   const repair = isUnderRepair(record) ? " It makes its writes too: any that were made by hand will be doubled." : "";
+  const changed = record.effects ? ` The last run changed: ${describeEffects(record.effects)}.` : "";
   return {
     note: "released",
-    effect: `Release the key. The next retry runs the handler again, and repeats whatever it did not stage.${steps}${repair}${asideWarning(record)}`,
+    effect: `Release the key. The next retry runs the handler again, and repeats whatever it did not stage.${changed}${steps}${repair}${asideWarning(record)}`,
     // A held key has no expiry. One with a step must not get one, or its call could be made again.
     changes: {
-      status: "failed",
+      ...RELEASED,
       expiresAt: record.steps ? undefined : Math.ceil(Date.now() / 1000 + defaultTtlSeconds(record)),
     },
   };
 }
 
 export function resuming(record: KeyRecord): Plan {
+  if (stateOf(record) === "failed")
+    refuse("This key has failed. Once its handler can safely run again, give --release.");
   const standing = resumption(record);
   if (standing === "none") {
     refuse("This request was not stored, since its handler is not `resumable`. Have it sent again under the same key.");
@@ -62,6 +78,7 @@ export function holding(record: KeyRecord): Plan {
     effect:
       "Hold the key. Retries get 503, the resumer leaves it alone, and `stuck` lists it, until you give --complete or --release.",
     changes: {
+      ...WITHOUT_ANSWER,
       status: "processing",
       afterCrash: "hold",
       // A released key's lease can still have time to run. Kept a minute back, it has ended by every clock.
@@ -93,7 +110,7 @@ export function completing(record: KeyRecord, result: unknown, ttlSeconds: numbe
   return {
     note: "completed",
     effect: `Complete the key. Until ${isoTime(done.expiresAt * 1000)} every retry gets ${answer}, and the handler does not run. The writes and events that it would have staged are not made.${loss}`,
-    changes: { ...done, ...packed.attributes },
+    changes: { ...done, ...WITHOUT_ANSWER, ...packed.attributes },
     parts: packed.parts,
   };
 }
@@ -150,7 +167,7 @@ function settling(record: KeyRecord, step: StepRecord, found: Partial<StepRecord
   const steps = stepsWith(record, step, found);
   return isUnderRepair(record)
     ? { effect: "and keep the key held until --complete or --release.", changes: { steps } }
-    : { effect: `and release the key.${asideWarning(record)}`, changes: { status: "failed", steps } };
+    : { effect: `and release the key.${asideWarning(record)}`, changes: { ...RELEASED, steps } };
 }
 
 function asideWarning(record: KeyRecord): string {

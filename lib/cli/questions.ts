@@ -1,6 +1,7 @@
 import type { Scope } from "../base/key.ts";
 import { KEYLESS } from "../base/key.ts";
-import type { KeyRecord } from "../format/record.ts";
+import { type KeyRecord, stateOf } from "../format/record.ts";
+import { changesOf, isHeldOrFailed } from "./changes.ts";
 import type { StoredEvent } from "./events.ts";
 import { isoTime, quoted } from "./text.ts";
 import { tieOf } from "./ties.ts";
@@ -72,12 +73,21 @@ function oneCommit(a: Origin, b: Origin): Finding {
   }
   if (first && second) return ["yes", `There is one record, which attempt ${first.attempt} completed.`];
   if (a.record && b.record) {
-    return first ? ["yes", `Only ${quoted(first.key)} has committed.`] : ["no", "Neither has committed."];
+    const records = a.record.pk === b.record.pk ? [a.record] : [a.record, b.record];
+    const changes = records.map(changesWithoutCommit).join("");
+    if (!first) return ["no", `Neither has committed.${changes}`];
+    return ["yes", `Only ${quoted(first.key)} has committed.${changes}`];
   }
   if (wereTwoRequests(a, b)) return ["no", "Each has an event from a transaction of its own."];
   const rerun = commits.find(({ attempt }) => attempt > 1);
   const hint = rerun ? ` ${quoted(rerun.key)} ran ${rerun.attempt} times: a write that is not staged can repeat.` : "";
   return ["unknown", `The logs have a line for each commit.${hint}`];
+}
+
+/** A client that is given a failure often starts again under a new key, and so repeats what the first one changed. */
+function changesWithoutCommit(record: KeyRecord): string {
+  if (!isHeldOrFailed(record)) return "";
+  return ` ${quoted(record.key)} is ${stateOf(record)}, and what it changed stays: ${changesOf(record).changed}.`;
 }
 
 function duplicateIn(a: Origin, b: Origin): Finding {

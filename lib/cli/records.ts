@@ -101,7 +101,7 @@ async function search(command: Command, { filter, term, tieOf, rank }: Search): 
   return { matches: readAgain(), leftOut: found.leftOut };
 }
 
-function isSelected(record: KeyRecord, { selection }: Command): boolean {
+export function isSelected(record: KeyRecord, { selection }: Command): boolean {
   return selection.covers(record) && selection.spans(record.createdAtMs);
 }
 

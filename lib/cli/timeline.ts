@@ -4,6 +4,7 @@ import { resumption } from "../format/resume.ts";
 import { MOST_EVENTS_KEPT } from "../format/transitions.ts";
 import { readResponse } from "../store/responses.ts";
 import { adviceFor } from "./advice.ts";
+import { type ChangesView, changesOf } from "./changes.ts";
 import { describeEvent, type EventView, eventsById } from "./events.ts";
 import { scopeOf } from "./records.ts";
 import type { Tables } from "./tables.ts";
@@ -11,7 +12,7 @@ import { counted, indented, isoTime, quoted, section } from "./text.ts";
 import { stepKeyOf } from "./ties.ts";
 
 /** What `inspect` tells of a record. Bodies and the results of steps stay in the table. */
-export interface RecordView extends Scope {
+export interface RecordView extends Scope, ChangesView {
   record: string;
   state: State;
   /** What to do, if the request needs anything. */
@@ -29,6 +30,8 @@ export interface RecordView extends Scope {
   ids: string[];
   /** `statusCode` is `null` for a result that is no HTTP response. */
   response: { isReplayable: boolean; statusCode: number | null } | null;
+  /** The name of the error that stands in for a response, where the handler threw. */
+  thrown: string | null;
   steps: (Pick<StepRecord, "name" | "status" | "runs"> & { stepKey: string; settlesAt: string })[];
   events: EventView[];
   history: (Omit<HistoryEntry, "atMs"> & { at: string })[];
@@ -63,6 +66,7 @@ export async function viewOf(record: KeyRecord, tables: Tables): Promise<RecordV
     record: record.pk,
     ...scopeOf(record),
     state: stateOf(record),
+    ...changesOf(record),
     advice: adviceFor(record),
     resumer: resumerOf(record),
     isAbandoned: record.abandoned ?? false,
@@ -74,6 +78,7 @@ export async function viewOf(record: KeyRecord, tables: Tables): Promise<RecordV
     made: record.made ?? null,
     ids: record.ids ?? [],
     response: await responseOf(record, tables),
+    thrown: record.thrown?.name ?? null,
     steps: (record.steps ?? []).map((step) => ({
       name: step.name,
       status: step.status,
@@ -94,7 +99,8 @@ function resumerOf(record: KeyRecord): RecordView["resumer"] {
 }
 
 async function responseOf(record: KeyRecord, { store }: Tables): Promise<RecordView["response"]> {
-  if (record.status !== "completed") return null;
+  if (record.status !== "completed" && record.status !== "errored") return null;
+  if (record.thrown) return { isReplayable: true, statusCode: record.thrown.status ?? null };
   const stored = await readResponse(record, store);
   if (stored.kind === "unavailable") throw stored.error;
   if (stored.kind === "missing") return { isReplayable: false, statusCode: null };
@@ -102,13 +108,14 @@ async function responseOf(record: KeyRecord, { store }: Tables): Promise<RecordV
 }
 
 export function timeline(view: RecordView): string[] {
-  const { response, resumer, history } = view;
+  const { resumer, history } = view;
   const facts = {
     Tenant: view.tenant && quoted(view.tenant),
     Operation: quoted(view.operation),
     Resource: view.resource && quoted(view.resource),
     Record: view.record,
     State: `${STATES[view.state]} (${counted(view.attempts, "attempt")})`,
+    Changed: view.changed,
     "Lease ends": view.state === "running" && view.leaseEndsAt,
     Resumer:
       resumer &&
@@ -116,7 +123,7 @@ export function timeline(view: RecordView): string[] {
     Abandoned: view.isAbandoned && "its work was never done, and needs a new key",
     Fingerprint: view.fingerprint,
     Made: view.made && quoted(view.made),
-    Response: response && (response.isReplayable ? (response.statusCode ?? "stored") : "not stored, so not replayable"),
+    Response: describeResponse(view),
     Expires: view.expiresAt ?? "not until it is settled",
   };
   return [
@@ -141,6 +148,16 @@ export function timeline(view: RecordView): string[] {
       ...section("What to do", view.advice),
     ]),
   ];
+}
+
+function describeResponse({ response, thrown }: RecordView): string | undefined {
+  if (!response) return undefined;
+  const { isReplayable, statusCode } = response;
+  if (thrown !== null) {
+    const status = statusCode ? `${statusCode} ` : "";
+    return `${status}request_failed, since the handler threw ${quoted(thrown)}`;
+  }
+  return isReplayable ? `${statusCode ?? "stored"}` : "not stored, so not replayable";
 }
 
 function describeEntry({ at, attempt, event, note }: RecordView["history"][number]): string {

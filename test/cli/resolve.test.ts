@@ -1,5 +1,6 @@
 import { UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import { expect, test, vi } from "vitest";
+import { RECORD_FORMAT } from "../../lib/format/record.ts";
 import { isReplay, passTime, post } from "../support/kit.ts";
 import { setUpOperator } from "../support/operator.ts";
 
@@ -123,7 +124,7 @@ test("a live lease, a completed key, a newer record and a key of two tenants are
   await hang("live");
   const Key = { pk: (await recordsFor("newer"))[0].pk };
   await local.client.send(
-    new UpdateCommand({ TableName: local.table, Key, AttributeUpdates: { format: { Value: 2 } } }),
+    new UpdateCommand({ TableName: local.table, Key, AttributeUpdates: { format: { Value: RECORD_FORMAT + 1 } } }),
   );
 
   const reasons = { live: "holds this key", done: "has completed", newer: "Upgrade", twice: "Several records" };

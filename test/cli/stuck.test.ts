@@ -1,10 +1,11 @@
 import { PutItemCommand } from "@aws-sdk/client-dynamodb";
 import { PutCommand, UpdateCommand } from "@aws-sdk/lib-dynamodb";
-import { idempotentBatch } from "lambda-idempotency-kit";
+import { idempotentBatch, uncaptured } from "lambda-idempotency-kit";
 import { awsSdk } from "lambda-idempotency-kit/capture";
 import { outboxSweeper } from "lambda-idempotency-kit/outbox";
 import { expect, test } from "vitest";
 import { sendItem } from "../../lib/format/forwarded-send.ts";
+import { RECORD_FORMAT } from "../../lib/format/record.ts";
 import { sqsRecord } from "../support/events.ts";
 import { passTime, post } from "../support/kit.ts";
 import { setUpOperator } from "../support/operator.ts";
@@ -26,7 +27,9 @@ test("stuck lists what needs attention, and nothing that is healthy", async () =
   await hang("held", { afterCrash: "hold" });
   await post(stepThatRuns(fail), { key: "open" });
   await post(stepThatRuns(Date.now), { key: "charged" }).catch(() => {});
-  await local.client.send(new PutCommand({ TableName: local.table, Item: { pk: "future", format: 2 } }));
+  // The attempts that hang in this process would take the test's own write for theirs.
+  const Item = { pk: "future", format: RECORD_FORMAT + 1 };
+  await uncaptured(() => local.client.send(new PutCommand({ TableName: local.table, Item })));
   passTime(65_000);
 
   const report = await json("stuck");

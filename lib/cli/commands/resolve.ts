@@ -1,7 +1,6 @@
 import { isStoredStatus } from "../../base/statuses.ts";
 import { type KeyRecord, stateOf } from "../../format/record.ts";
-import { resumeAgain } from "../../format/resume.ts";
-import { remember } from "../../format/transitions.ts";
+import { applyPlan } from "../apply.ts";
 import { agreeTo, type Command, type Report } from "../command.ts";
 import { CommandError, misuse, refuse } from "../exit.ts";
 import { checkTtlAttribute } from "../own-items.ts";
@@ -19,10 +18,12 @@ import {
 import { allOf, closestOf, findNamed, isOver, type Match, onlyRecord, refuseToChoose } from "../records.ts";
 import { isoTime } from "../text.ts";
 import { timeline, viewOf } from "../timeline.ts";
+import { releaseAll } from "./release-all.ts";
 
 export async function resolve(command: Command): Promise<Report> {
   const { tables } = command;
   const planFor = chosenAction(command);
+  if (command.options.all) return releaseAll(command);
   const record = await chosenRecord(command);
   const state = stateOf(record);
   if (state === "running")
@@ -31,15 +32,12 @@ export async function resolve(command: Command): Promise<Report> {
     refuse("This request was abandoned: its work was never done, and needs a new key.");
   if (isOver(record)) refuse(`This key has ${state}: there is nothing to resolve.`);
 
-  const { note, effect, changes, parts } = planFor(record);
+  const plan = planFor(record);
+  const { effect } = plan;
   await checkTtlAttribute(command);
   await agreeTo([...timeline(await viewOf(record, tables)), "", `Plan: ${effect}`], command);
 
-  // Fenced on the record that was shown: if a retry has come since, the operator agreed to something else.
-  const history = remember(record, "resolved", note);
-  // Whatever stopped the resumer, the operator has now looked at it.
-  const again = record.request && changes.status !== "completed" && resumeAgain();
-  const written = await tables.store.change(record, { ...changes, ...again, history }, parts);
+  const written = await applyPlan(plan, record, command);
   if (written.kind === "unavailable") {
     throw new CommandError("failed", `DynamoDB did not confirm the change (${written.error}). Inspect the key.`);
   }
@@ -48,6 +46,10 @@ export async function resolve(command: Command): Promise<Report> {
 }
 
 async function chosenRecord(command: Command): Promise<KeyRecord> {
+  const { operands, options } = command;
+  if (options.release && options.operation !== undefined && !operands.length && !options.record) {
+    misuse("Give one key or id, or --record. To release every held and failed key of the operation, add --all.");
+  }
   const found = await findNamed(command);
   const all = await allOf(found);
   if (found.leftOut) refuseToChoose(all, command, `Several records match: these and ${found.leftOut} more.`);

@@ -1,9 +1,10 @@
 import type { Scope } from "../../base/key.ts";
-import { type KeyRecord, RECORD_FORMAT } from "../../format/record.ts";
+import { type KeyRecord, READABLE_FORMATS, RECORD_FORMAT } from "../../format/record.ts";
 import { resumption } from "../../format/resume.ts";
 import { listBacklog } from "../../outbox/backlog.ts";
 import type { BacklogStatus } from "../../outbox/table.ts";
 import { ADVICE_ATTRIBUTES, adviceFor, type Problem, problemOf } from "../advice.ts";
+import { type ChangesView, changesOf } from "../changes.ts";
 import type { Command, Report } from "../command.ts";
 import { describeEvent, type EventView, eventView, oldestEvents } from "../events.ts";
 import { misuse } from "../exit.ts";
@@ -18,8 +19,15 @@ const LATE_MINUTES = 5;
 /** By default a resumer makes its first try after 2 to 3 minutes. */
 const RESUMER_MINUTES = 5;
 
+const STORED_STATUSES = {
+  ":processing": { S: "processing" },
+  ":failed": { S: "errored" },
+  ":released": { S: "failed" },
+};
+
 const TITLES: Record<Problem, string> = {
   held: "Held keys: retries are refused",
+  failed: "Failed keys: the run changed something and then failed, so retries get that failure",
   open_step: "Open steps: the call may have been made",
   uncommitted_step: "Steps that finished with no commit: the call was made, and the rest of the request is owed",
   dead_lease: "Dead leases: an attempt died",
@@ -27,7 +35,7 @@ const TITLES: Record<Problem, string> = {
 const PARKED = "Parked events: mend the cause, then redrive";
 const LATE = `Events pending for over ${LATE_MINUTES} minutes: check the sweeper's schedule, its errors and its sink. None is lost`;
 
-interface StuckKey extends Scope {
+interface StuckKey extends Scope, ChangesView {
   problem: Problem;
   record: string;
   since: string;
@@ -80,19 +88,19 @@ async function stuckKeys(command: Command): Promise<StuckKeys> {
   }));
   const isNarrowed = [options.tenant, options.operation, options.resource].some((part) => part !== undefined);
   // The parts of a large response have no status. Narrowed, healthy records are read too, to tell a typo from good news.
-  const unfinished = "#status = :processing OR (#status = :failed AND attribute_exists(#steps))";
+  const unfinished = "#status IN (:processing, :failed) OR (#status = :released AND attribute_exists(#steps))";
   const scan = {
     filter: `#format > :format OR ${isNarrowed ? "attribute_exists(#fence)" : unfinished}`,
     values: {
       ":format": { N: `${RECORD_FORMAT}` },
-      ...(!isNarrowed && { ":processing": { S: "processing" }, ":failed": { S: "failed" } }),
+      ...(!isNarrowed && STORED_STATUSES),
     },
     attributes: ADVICE_ATTRIBUTES,
   };
   let [selected, newerRecords, resuming] = [0, 0, 0];
   await scanRecords(command, scan, (record) => {
     if (record.format > RECORD_FORMAT) newerRecords++;
-    if (record.format !== RECORD_FORMAT || !selection.covers(record)) return;
+    if (!READABLE_FORMATS.includes(record.format) || !selection.covers(record)) return;
     selected++;
     const problem = problemOf(record);
     if (problem && isLeftToResumer(record)) resuming++;
@@ -116,6 +124,7 @@ function stuckKey(record: KeyRecord, problem: Problem): StuckKey {
     ...scopeOf(record),
     since: isoTime(record.history.at(-1)?.atMs ?? record.createdAtMs),
     openSteps: record.steps?.filter(({ status }) => status === "open").map(({ name }) => name) ?? [],
+    ...changesOf(record),
     advice: adviceFor(record),
   };
 }
@@ -125,9 +134,10 @@ function oldestFirst(one: StuckKey, other: StuckKey): number {
 }
 
 function rowOf(key: StuckKey): string[] {
+  const changed = key.changed ? [`Changed: ${key.changed}`] : [];
   return [
     `${key.since}  ${[describeScope(key), ...key.openSteps.map((name) => `step ${quoted(name)}`)].join(", ")}`,
-    ...indented([`--record=${key.record}`, ...key.advice]),
+    ...indented([`--record=${key.record}`, ...changed, ...key.advice]),
   ];
 }
 
