@@ -162,10 +162,10 @@ async function paymentStory(round, name) {
 }
 
 /** Every tenant uses the same key, as they do on every other route. */
-function everyTenant(round, functionName, key, more = () => ({})) {
+function everyTenant(round, functionName, key, more = () => ({}), headers = sometimesFailing(round)) {
   return Promise.all(
     TENANTS.map((tenant) => {
-      const [members, headers] = [more(), sometimesFailing(round)];
+      const members = more();
       return crowd(round, (payload) => {
         const body = (reference) => ({ reference, amount: payload, ...members });
         return { functionName, tenant, key, payload, body, headers };
@@ -184,6 +184,20 @@ function spendStory(round, wallet) {
 
 function ticketStory(round, key) {
   return everyTenant(round, "Ticket", key, () => (round.random.chance(0.5) ? { lock: key } : {}));
+}
+
+const PARCEL_FAILURES = [
+  "throw first",
+  "throw after the put",
+  "402 after the put",
+  "throw after the mail",
+  "502 after the mail",
+  "429 after the mail",
+];
+
+function parcelStory(round, key) {
+  const headers = () => (round.strikes(0.6) ? { "X-Fail": round.random.pick(PARCEL_FAILURES) } : {});
+  return everyTenant(round, "Parcel", key, undefined, headers);
 }
 
 /** A producer of two groups of ordered events, for the FIFO queue and the stream alike. */
@@ -219,5 +233,6 @@ export const IN_EACH_STORM = {
   mail: mailStory,
   spend: spendStory,
   ticket: ticketStory,
+  parcel: parcelStory,
   entry: entryStory,
 };

@@ -16,7 +16,7 @@ export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 
 const OWN_EXPORTS = {
   staged: ["Transfer", "BookSeat"],
-  "own-effects": ["Mail", "Spend", "Ticket"],
+  "own-effects": ["Mail", "Spend", "Ticket", "Parcel"],
   "top-up": ["TopUp", "Resumer"],
   consumers: ["FifoConsumer", "KinesisConsumer"],
   outbox: ["Publisher", "Sweeper"],

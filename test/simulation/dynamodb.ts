@@ -1,7 +1,7 @@
 import { DeleteCommand } from "@aws-sdk/lib-dynamodb";
 import { unmarshall } from "@aws-sdk/util-dynamodb";
 import { awsError, jsonReply } from "./network.ts";
-import { OPERATIONS } from "./rules.ts";
+import { OPERATIONS, OWN_TABLES } from "./rules.ts";
 
 const operationOf = (call) => call.headers["x-amz-target"].split(".")[1];
 const inputOf = (call) => (call.input ??= JSON.parse(call.body));
@@ -20,6 +20,11 @@ export function dynamoDbService(round, onWrite) {
 
   return {
     place: "DynamoDB",
+    onAsked(call, attempt) {
+      const tables = actionsOf(call).map((action) => Object.values(action)[0].TableName.replace(round.tablePrefix, ""));
+      const isCommit = call.body.includes('":status":{"S":"completed"}');
+      attempt.hasTriedOwnWrite ||= !isCommit && tables.some((table) => OWN_TABLES.includes(table));
+    },
     async apply(call, attempt) {
       const reply = await call.send();
       if (reply.status >= 500) throw new Error(`DynamoDB Local failed: ${reply.body}`);

@@ -102,13 +102,53 @@ const GUARDS = {
     story: "ticket",
     seed: 1,
     breaks: "the outside world sees effects in the order written",
-    edits: [["capture/captured-run.ts", 'if (this.#state === "direct") return undefined;', "return undefined;"]],
+    edits: [["engine/watch.ts", "return !call.isRead || this.pendingCalls.length > 0;", "return false;"]],
   },
   "capture's mark": {
     story: "ticket",
     seed: 1,
     breaks: "no crash repeats a handler's own effects",
-    edits: [["capture/captured-run.ts", "steppedAside(record, holds)", "({})"]],
+    edits: [
+      ["engine/watch.ts", "mustNotRepeat(request) ? marked(record, { names, known }) : {}", "{}"],
+      [
+        "engine/watch.ts",
+        "if (!this.#isStopped && this.#mustWait(call)) {",
+        "if (!this.#isStopped && this.captured?.isCapturing && this.#mustWait(call)) {",
+      ],
+    ],
+  },
+  "the mark before the first effect": {
+    story: "parcel",
+    seed: 1,
+    breaks: "no crash repeats a handler's own effects",
+    edits: [
+      ["engine/watch.ts", "return !call.isRead && this.#needsMark();", "return false;"],
+      ["engine/habits.ts", "habits.lastEffects.length > 0 &&", "false &&"],
+    ],
+  },
+  "failing a key whose run changed something": {
+    story: "parcel",
+    seed: 1,
+    breaks: "no crash repeats a handler's own effects",
+    edits: [["engine/ending.ts", '? "fail" : "hold"', '? "release" : "hold"']],
+  },
+  "storing a 4xx that follows an effect": {
+    story: "parcel",
+    seed: 1,
+    breaks: "no crash repeats a handler's own effects",
+    edits: [["engine/ending.ts", '|| hasPendingWrites)) return "commit";', '|| hasPendingWrites)) return "release";']],
+  },
+  "the failed state": {
+    story: "parcel",
+    seed: 1,
+    breaks: "a failed key is answered from its record",
+    edits: [["format/record.ts", '"errored") return "failed";', '"errored") return "released";']],
+  },
+  "releasing a key whose run changed nothing": {
+    story: "parcel",
+    seed: 1,
+    breaks: "a run that changed nothing does not fail its key",
+    edits: [["engine/ending.ts", "if (hasChangedSomething) return result", "if (true) return result"]],
   },
   "the hold": {
     story: "mail",

@@ -30,7 +30,7 @@ export async function attendToKeys(round) {
   return ours.length;
 }
 
-/** Completes a held key whose handler did anything, and releases the others. */
+/** Completes a held or failed key whose handler did anything, and releases the others. */
 async function settleHeld(round, reference, { problem }, resolve) {
   const { writes, mails } = round.history;
   const writesOfKey = () => writes.filter(({ attempt }) => attempt.request?.scope === reference);
@@ -38,7 +38,7 @@ async function settleHeld(round, reference, { problem }, resolve) {
   const didSomething = () =>
     mails.some((mail) => mail.reference === reference) ||
     writesOfKey().some(({ items }) => items.some(({ table }) => table !== "idempotency"));
-  if (problem !== "held" || !isQuiet()) return;
+  if (!["held", "failed"].includes(problem) || !isQuiet()) return;
   const did = didSomething();
   await resolve(did ? ["--complete", REPAIRED] : ["--release"], () => isQuiet() && didSomething() === did);
 }

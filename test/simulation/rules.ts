@@ -6,6 +6,8 @@ export const LONG_LIFE_SECONDS = 30 * 86_400;
 /** Either way, so two clocks can differ by more than the 2 seconds that a lease allows for. */
 export const MOST_SKEW_MS = 3000;
 export const SPENDS_PER_WALLET = 5;
+/** Handlers write to these by themselves, and stage nothing. */
+export const OWN_TABLES = ["Wallets", "Receipts", "Locks", "Parcels"];
 export const TENANTS = ["ann", "bob", "cat"];
 export const WEBHOOK_MASTER_SECRET = "master";
 
@@ -27,4 +29,5 @@ export const OPERATIONS = {
   Mail: { ...lasting, route: "/mails", holdsIn: (release) => release !== "other afterCrash" },
   Spend: { ...lasting, route: "/spends" },
   Ticket: { ...lasting, route: "/tickets" },
+  Parcel: { ...lasting, route: "/parcels" },
 };

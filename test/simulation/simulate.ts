@@ -5,7 +5,7 @@ import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
 import { SANDBOX_API_KEY, SANDBOX_WEBHOOK_SECRET } from "../../infra/local/sandbox/sandbox.ts";
 import { tablesByVariable } from "../../infra/shop/index.ts";
 import { Patches } from "../../lib/testing/crash/patch.ts";
-import { completes, count, puts, recordIn } from "./checker/history.ts";
+import { completes, count, puts, recordIn, sets } from "./checker/history.ts";
 import { findViolations } from "./checker/index.ts";
 import { dynamoDbService } from "./dynamodb.ts";
 import { busService, endpointService, outboxStream } from "./events.ts";
@@ -14,7 +14,7 @@ import { bankService, mailService, secretsService, stripeService } from "./provi
 import { FifoQueue, KinesisStream, StandardQueue, sqsService } from "./queues.ts";
 import { Random } from "./random.ts";
 import { Round } from "./round.ts";
-import { WEBHOOK_MASTER_SECRET } from "./rules.ts";
+import { OWN_TABLES, WEBHOOK_MASTER_SECRET } from "./rules.ts";
 import { shortenSdk, virtualiseTurns } from "./sdk.ts";
 
 // Nothing listens at these: their calls are answered inside the process.
@@ -27,7 +27,7 @@ const ORIGINS = {
   MAIL_URL: "http://127.0.0.1:50006",
   ENDPOINTS_URL: "http://127.0.0.1:50007",
 };
-const OWN_TABLES = ["Transfers", "Seats", "Credits", "Wallets", "Receipts", "Locks", "Entries"];
+const EXTRA_TABLES = ["Transfers", "Seats", "Credits", "Entries", ...OWN_TABLES];
 
 /** Plays one seed on tables of its own, and checks it. `size` is the number of stories of each kind that `stories` names. */
 export async function simulate({ endpoint, newContainer, seed, size, stories = STORIES }) {
@@ -43,7 +43,7 @@ export async function simulate({ endpoint, newContainer, seed, size, stories = S
     OUTBOX_TABLE: local.outboxTable,
     ...Object.fromEntries(Object.keys(tablesByVariable).map((variable) => [variable, local.env[variable]])),
   };
-  for (const name of OWN_TABLES) tables[`${name.toUpperCase()}_TABLE`] = await keyedById(name);
+  for (const name of EXTRA_TABLES) tables[`${name.toUpperCase()}_TABLE`] = await keyedById(name);
   Object.assign(process.env, local.env, tables, ORIGINS, {
     STRIPE_API_KEY_SECRET: "api",
     STRIPE_WEBHOOK_SECRET: "hook",
@@ -113,6 +113,8 @@ function workDone(history, { Entries, outbox }) {
     mails: history.mails.length,
     "captured commits": count(commits, (write) => puts(write, ["Receipts"]).length),
     "captured locks": count(writes, (write) => recordIn(write) && puts(write, ["Locks"]).length),
+    parcels: count(writes, (write) => puts(write, ["Parcels"]).length),
+    "failed keys": count(writes, (write) => sets(write, "errored")),
     "resumed requests": count(commits, ({ attempt }) => attempt.functionName.startsWith("Resume")) - abandoned,
     "abandoned requests": abandoned,
     "ordered records": Entries.length,

@@ -24,6 +24,8 @@ test("every promise holds under faults, and the same seed gives the same run", {
     "charges",
     "transfers",
     "mails",
+    "parcels",
+    "failed keys",
     "captured commits",
     "ordered records",
     "webhooks",

@@ -2,7 +2,14 @@
 import { entriesInOrder, webhooksArrive } from "./deliveries.ts";
 import { withOrigins } from "./history.ts";
 import { events, fenced, finalAnswer, lookedUp, moneyMovesOnce, oneEffect, sameAnswer, tenantsApart } from "./keys.ts";
-import { effectsInOrder, heldKeysWait, ownEffectsOnce, toldTheTruth } from "./own-effects.ts";
+import {
+  effectsInOrder,
+  failedKeysStay,
+  harmlessRunsAreRetried,
+  heldKeysWait,
+  ownEffectsOnce,
+  toldTheTruth,
+} from "./own-effects.ts";
 import { beginsNothing, topUpsFinish } from "./top-ups.ts";
 
 const PROMISES = {
@@ -15,6 +22,8 @@ const PROMISES = {
   "tenants never meet": tenantsApart,
   "every key reaches a final answer": finalAnswer,
   "a held key waits for an operator": heldKeysWait,
+  "a failed key is answered from its record": failedKeysStay,
+  "a run that changed nothing does not fail its key": harmlessRunsAreRetried,
   "no crash repeats a handler's own effects": ownEffectsOnce,
   "a captured handler gets DynamoDB's own answers": toldTheTruth,
   "the outside world sees effects in the order written": effectsInOrder,

@@ -1,8 +1,6 @@
-// Handlers that write and call by themselves, under `afterCrash: "hold"` or capture.
-import { OPERATIONS, SPENDS_PER_WALLET } from "../rules.ts";
+// Handlers that write and call by themselves, by default, under `afterCrash: "hold"` or under capture.
+import { OPERATIONS, OWN_TABLES, SPENDS_PER_WALLET } from "../rules.ts";
 import { answeredIn, bodyOf, claims, completes, count, groups, puts, recordIn, sets } from "./history.ts";
-
-const OWN_TABLES = ["Wallets", "Receipts", "Locks"];
 
 const holds = ({ origin, attempt }) => OPERATIONS[origin.functionName]?.holdsIn?.(attempt.release);
 
@@ -14,19 +12,48 @@ export function* heldKeysWait({ writes }) {
       if (holder && attempt !== holder && attempt.functionName !== "Command")
         yield [`#${attempt.id} wrote to a key that #${holder.id} had not let go.`, attempt, holder];
       if (claims(write)) holder = holds(write) ? attempt : null;
+      if (sets(write, "hold") && attempt.functionName !== "Command") holder = attempt;
       if (completes(write) || sets(write, "failed")) holder = null;
     }
+  }
+}
+
+/** Its client is told the failure for as long as the key lives, unless an operator says otherwise. */
+export function* failedKeysStay({ attempts, writes }) {
+  for (const ofRecord of groups(writes, (write) => recordIn(write)?.item.pk).values()) {
+    for (const [at, failure] of ofRecord.entries()) {
+      if (!sets(failure, "errored")) continue;
+      const next = ofRecord[at + 1];
+      if (next && next.attempt.functionName !== "Command")
+        yield [`#${next.attempt.id} wrote to a key that #${failure.attempt.id} had failed.`, next.attempt];
+      const { scope, payload } = failure.origin.request ?? {};
+      for (const retry of attempts.filter(({ request, response }) => response && scope && request?.scope === scope)) {
+        const isWhileFailed = retry.began.order > failure.order && !(retry.ended.order > next?.order);
+        if (!isWhileFailed || retry.request.payload !== payload) continue;
+        // A fault kept these from reading the record.
+        if (["idempotency_store_unavailable", "request_in_progress"].includes(bodyOf(retry).code)) continue;
+        const { statusCode, headers } = retry.response;
+        if (statusCode < 500 || !headers["Idempotent-Replayed"] || headers["Retry-After"])
+          yield [`#${retry.id} was not told that #${failure.attempt.id} had failed.`, retry];
+      }
+    }
+  }
+}
+
+/** Only `"hold"` takes a run that has sent nothing for one that changed something. */
+export function* harmlessRunsAreRetried({ writes }) {
+  for (const write of writes.filter((one) => sets(one, "errored"))) {
+    const { attempt } = write;
+    const mayHaveChanged = attempt.hasTriedOwnWrite || holds(write);
+    if (!mayHaveChanged) yield [`#${attempt.id} failed its key, though it had changed nothing.`, attempt];
   }
 }
 
 export function* ownEffectsOnce({ attempts, writes, mails }) {
   const own = writes.filter(({ items }) => items.some(({ table }) => OWN_TABLES.includes(table)));
   const claimed = new Map(writes.filter(claims).map((write) => [write.attempt, write]));
-  const released = new Set(writes.filter((write) => sets(write, "failed")).map(({ attempt }) => attempt));
-  const wroteDirectly = new Set(own.filter((write) => !recordIn(write)).map(({ attempt }) => attempt));
-  // Running again is what "rerun" asks for, and so does a handler that fails after its own writes have gone out.
-  const mayRunAgain = (attempt) =>
-    holds(claimed.get(attempt)) === false || (wroteDirectly.has(attempt) && released.has(attempt));
+  // Running again is what "rerun" asks for, and nothing else allows it.
+  const mayRunAgain = (attempt) => holds(claimed.get(attempt)) === false;
 
   for (const effects of groups([...own, ...mails], ({ attempt }) => attempt.request.scope).values()) {
     const doers = [...new Set(effects.map(({ attempt }) => attempt))];

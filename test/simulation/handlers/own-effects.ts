@@ -23,14 +23,14 @@ function tryWrite(command) {
   });
 }
 
-/** Never throws, which would ask for a retry although the mail may have gone. */
+/** Never throws, so that a mail in doubt gets an answer of its own. */
 async function sendMail(mail) {
   const request = { method: "POST", body: JSON.stringify(mail), signal: AbortSignal.timeout(5000) };
   const response = await fetch(`${process.env.MAIL_URL}/mails`, request).catch(() => undefined);
   return response?.ok ? answer(201, { mail: "sent" }) : answer(202, { mail: "perhaps sent" });
 }
 
-/** Only `afterCrash: "hold"` keeps it from mailing twice. */
+/** Under `"hold"` its 503 fails the key, although it comes before the mail. Under `"rerun"` it may mail twice. */
 export const Mail = idempotent(
   (event) => (event.headers["x-fail"] ? answer(503, { code: "handler_failed" }) : sendMail(JSON.parse(event.body))),
   { ...optionsOf("Mail"), afterCrash: OPERATIONS.Mail.holdsIn(release.name) ? "hold" : "rerun" },
@@ -70,3 +70,18 @@ export const Ticket = idempotent(
   },
   { ...optionsOf("Ticket"), capture: awsSdk() },
 );
+
+/** Has no option that protects it. It writes, mails, and fails where its client's header says, with a new id each time. */
+export const Parcel = idempotent(async (event) => {
+  const { reference } = JSON.parse(event.body);
+  const failure = event.headers["x-fail"];
+  if (failure === "throw first") throw new Error("Nothing has been done.");
+  const Item = { id: randomUUID(), reference };
+  await db.send(new PutCommand({ TableName: process.env.PARCELS_TABLE, Item }));
+  if (failure === "throw after the put") throw new Error("The parcel is stored.");
+  if (failure === "402 after the put") throw Object.assign(new Error("Unpaid."), { statusCode: 402 });
+  const mailed = await sendMail({ reference });
+  if (failure === "throw after the mail") throw new Error("The mail is sent.");
+  if (failure === "502 after the mail") return answer(502, { code: "carrier_failed" });
+  return failure === "429 after the mail" ? answer(429, { code: "carrier_busy" }) : mailed;
+}, optionsOf("Parcel"));
