@@ -1,4 +1,4 @@
-// One unchanged handler, wrapped with and without capture, and failed at each of its calls in each way.
+// One unchanged handler, wrapped in three ways, and failed at each of its calls in each way.
 import { randomUUID } from "node:crypto";
 import { PutCommand, ScanCommand } from "@aws-sdk/lib-dynamodb";
 import { type IdempotencyOptions, idempotent } from "lambda-idempotency-kit";
@@ -7,11 +7,15 @@ import { crashAtEveryStep, type DynamoDbLocal, httpApiEvent } from "lambda-idemp
 
 export interface Doubles {
   faults: number;
-  /** The faults after which the customer had more orders than one, or none. */
+  /** The faults after which the customer had several orders, or was answered and had none. */
   wrong: number;
+  /** The faults after which the key was held or failed, and so did not run again. */
+  stuck: number;
 }
 
-export async function crashOneHandler(local: DynamoDbLocal): Promise<{ wrapped: Doubles; captured: Doubles }> {
+export type Wrappings = Record<"rerun" | "wrapped" | "captured", Doubles>;
+
+export async function crashOneHandler(local: DynamoDbLocal): Promise<Wrappings> {
   const { client, table } = local;
   const TableName = await local.createTable({
     TableName: "OneLineOrders",
@@ -25,18 +29,31 @@ export async function crashOneHandler(local: DynamoDbLocal): Promise<{ wrapped: 
     return { statusCode: 201, body: JSON.stringify(order) };
   }
 
-  async function crash(capture?: IdempotencyOptions["capture"]): Promise<Doubles> {
-    let wrong = 0;
-    const { runs } = await crashAtEveryStep({
-      handler: idempotent(createOrder, { client, table, capture, observe() {} }),
-      event: (key) => httpApiEvent({ path: "/orders", key, body: { customer: key } }),
-      async check({ key }) {
-        const { Items = [] } = await client.send(new ScanCommand({ TableName, ConsistentRead: true }));
-        if (Items.filter(({ customer }) => customer === key).length !== 1) wrong++;
-      },
-    });
-    return { faults: runs, wrong };
+  async function ordersOf(key: string): Promise<number> {
+    const { Items = [] } = await client.send(new ScanCommand({ TableName, ConsistentRead: true }));
+    return Items.filter(({ customer }) => customer === key).length;
   }
 
-  return { wrapped: await crash(), captured: await crash(awsSdk()) };
+  async function crash(options: Pick<IdempotencyOptions, "afterCrash" | "capture">): Promise<Doubles> {
+    let wrong = 0;
+    let stuck = 0;
+    const { runs } = await crashAtEveryStep({
+      handler: idempotent(createOrder, { client, table, observe() {}, ...options }),
+      event: (key) => httpApiEvent({ path: "/orders", key, body: { customer: key } }),
+      async check({ key }) {
+        if ((await ordersOf(key)) !== 1) wrong++;
+      },
+      async checkStuck({ key }) {
+        stuck++;
+        if ((await ordersOf(key)) > 1) wrong++;
+      },
+    });
+    return { faults: runs + stuck, wrong, stuck };
+  }
+
+  return {
+    rerun: await crash({ afterCrash: "rerun" }),
+    wrapped: await crash({}),
+    captured: await crash({ capture: awsSdk() }),
+  };
 }

@@ -1,4 +1,4 @@
-import type { Doubles } from "./one-line.ts";
+import type { Wrappings } from "./one-line.ts";
 import type { Side } from "./situations.ts";
 
 export interface Count {
@@ -22,12 +22,15 @@ export function report(rows: Row[]): { text: string; exitCode: number } {
   return { text: lines.join("\n"), exitCode: failed.length ? 1 : 0 };
 }
 
-export function oneLineReport(sides: Record<"wrapped" | "captured", Doubles>): { text: string; exitCode: number } {
-  const cells = [sides.wrapped, sides.captured].map(
-    ({ wrong, faults }) => `${wrong} of ${faults}${wrong ? " (!)" : ""}`,
-  );
-  const lines = [line("", "idempotent(handler)", "with capture: awsSdk()"), line("Faults that double it", ...cells)];
-  return { text: lines.join("\n"), exitCode: sides.captured.wrong ? 1 : 0 };
+export function oneLineReport({ rerun, wrapped, captured }: Wrappings): { text: string; exitCode: number } {
+  const columns = [rerun, wrapped, captured];
+  const lines = [
+    line("", 'with afterCrash: "rerun"', "idempotent(handler)", "with capture: awsSdk()"),
+    line("Faults that double it", ...columns.map(({ wrong, faults }) => `${wrong} of ${faults}${wrong ? " (!)" : ""}`)),
+    line("Keys held or failed", ...columns.map(({ stuck, faults }) => `${stuck} of ${faults}`)),
+  ];
+  const hasFailed = wrapped.wrong > 0 || captured.wrong > 0 || captured.stuck > 0;
+  return { text: lines.join("\n"), exitCode: hasFailed ? 1 : 0 };
 }
 
 function line(...cells: string[]): string {

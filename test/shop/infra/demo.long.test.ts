@@ -14,7 +14,8 @@ test("the demo shows each situation doubling something without the kit, and noth
     ["Crash", "1 order, 2 charges (!)", "1 order, 1 charge"],
     ["Dropped provider reply", "1 order, 2 charges (!)", "1 order, 1 charge"],
   ]);
-  expect(stdout).toMatch(/Faults that double it +[1-9]\d* of 12 \(!\) +0 of 8\n/);
+  expect(stdout).toMatch(/Faults that double it +[1-9]\d* of 12 \(!\) +0 of 12 +0 of 8\n/);
+  expect(stdout).toMatch(/Keys held or failed +0 of 12 +[1-9]\d* of 12 +0 of 8\n/);
 }, 300_000);
 
 test.each([
