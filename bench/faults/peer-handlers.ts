@@ -10,7 +10,7 @@ import { awsSdk } from "lambda-idempotency-kit/capture";
 import type { Handler, Tables } from "../contenders.ts";
 
 /** What one simulated process gives its handler. */
-export interface Process {
+interface Process {
   client: DynamoDBClient;
   tables: Tables;
   observe: Observer;
