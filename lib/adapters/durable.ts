@@ -96,9 +96,7 @@ class ReplayGuard {
     return async (...args) => {
       const [child] = args;
       if (isDurableContext(child)) this.follow(child);
-      const enclosing = new Map(enclosingOperations.getStore());
-      // The SDK builds some operations from others, and the outermost is the one that the handler named.
-      if (!enclosing.has(this)) enclosing.set(this, operation);
+      const enclosing = new Map(enclosingOperations.getStore()).set(this, operation);
       try {
         return await enclosingOperations.run(enclosing, callback, ...args);
       } finally {

@@ -76,7 +76,7 @@ describe.each([
   test.for([
     ["step", (context, stage) => context.step("save", stage)],
     ["runInChildContext", (context, stage) => context.runInChildContext(stage)],
-    ["runInChildContext", (context, stage) => context.runInChildContext((child) => child.step(stage).catch(() => {}))],
+    ["step", (context, stage) => context.runInChildContext((child) => child.step(stage).catch(() => {}))],
     ["map", (context, stage) => context.map([1], stage)],
     ["parallel", (context, stage) => context.parallel([stage])],
     ["parallel", (context, stage) => context.parallel([{ name: "save", func: stage }])],
