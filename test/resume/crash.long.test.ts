@@ -29,7 +29,7 @@ test("with a resumer, each fault that leaves a step begun is tried again with a 
 
 test("a handler that cannot finish without its client's token fails, with a timeline", async () => {
   const wallet = await setUpWallet({
-    before: (event) => (event.requestContext.authorizer ? undefined : { statusCode: 401 }),
+    before: (event) => (event.requestContext.authorizer.jwt ? undefined : { statusCode: 401 }),
   });
   await expect(crashAtEveryStep({ ...crashTestOf(wallet), resumer: resumer([wallet.handler], quiet) })).rejects.toThrow(
     /dies after call 2, UpdateItem \S+, and the client never returns.*resumer +returns .*"stuck":1.*did not finish/s,

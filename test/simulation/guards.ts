@@ -57,7 +57,7 @@ const GUARDS = {
   },
   "the settling time": {
     story: "transfer",
-    seed: 3,
+    seed: 2,
     breaks: "money moves once",
     edits: [["engine/steps/step.ts", "unsettledMs > 0", "false"]],
   },
@@ -81,7 +81,7 @@ const GUARDS = {
   },
   "the renamed-step guard": {
     story: "topUp",
-    seed: 1,
+    seed: 2,
     breaks: "a top-up is charged once, and credited without its client",
     edits: [["engine/steps/runner.ts", "if (missed) {", "if (false) {"]],
   },
@@ -164,7 +164,7 @@ const GUARDS = {
   },
   "reporting a failed webhook": {
     story: "order",
-    seed: 1,
+    seed: 2,
     breaks: "a webhook reaches its tenant, signed",
     edits: [["outbox/webhooks/delivery.ts", "return !failure;", "return true;"]],
   },
