@@ -40,7 +40,7 @@ export function awsSdk(...clients: { send: unknown; middlewareStack: unknown }[]
     }
   }
   startWatching();
-  return { begin };
+  return { begin, onConflict() {} };
 }
 
 function begin(run: RunView, staged: Staged): Captured {

@@ -10,7 +10,7 @@ import type { Staged } from "../engine/transaction.ts";
 import { dynamoDb } from "../store/client.ts";
 import type { NotWritten } from "../store/key-table.ts";
 import { RUNS_CHANNEL } from "../watch/context.ts";
-import type { Answer, OutsideCall, SdkCall } from "../watch/types.ts";
+import type { Answer, OutsideCall, RawResult, SdkCall } from "../watch/types.ts";
 import { answerCall } from "./answer.ts";
 import { Tables } from "./dynamodb/tables.ts";
 import { type Capturing, eventIdsOf, fits, type PendingWrite, roomLeft } from "./pending.ts";
@@ -35,8 +35,12 @@ export class CapturedRun implements Captured, Capturing {
     channel(RUNS_CHANNEL).publish({});
   }
 
-  get fits(): boolean {
-    return fits(this.pending, this.#staged.room);
+  whyNotOneTransaction(): string | undefined {
+    return fits(this.pending, this.#staged.room) ? undefined : TOO_MUCH;
+  }
+
+  carry(_call: SdkCall, send: () => Promise<RawResult>): Promise<RawResult> {
+    return send();
   }
 
   answer(call: SdkCall): Promise<Answer> {

@@ -1,5 +1,6 @@
 // The points at which capture joins in. Types only: a Lambda that does not capture carries none of it.
-import type { Answer, OutsideCall, SdkCall } from "../watch/types.ts";
+import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import type { Answer, OutsideCall, RawResult, SdkCall } from "../watch/types.ts";
 import type { Obstacle, RunView } from "./run-view.ts";
 import type { Staged } from "./transaction.ts";
 
@@ -7,6 +8,8 @@ import type { Staged } from "./transaction.ts";
 export interface Capture {
   /** Called before each run, with what that run stages. */
   begin(run: RunView, staged: Staged): Captured;
+  /** A transaction was cancelled because another one had the items of these actions. It may yet be sent again. */
+  onConflict(actions: TransactWriteItem[]): void;
 }
 
 /** The handler's own writes in one run. A write is pending from its answer until it is taken. */
@@ -15,9 +18,11 @@ export interface Captured {
   readonly isCapturing: boolean;
   /** The calls whose writes are pending, by name. */
   readonly pendingCalls: string[];
-  /** Whether the pending writes fit one transaction with what is staged now. */
-  readonly fits: boolean;
+  /** Why the pending writes cannot share a transaction with what is staged now, if they cannot. */
+  whyNotOneTransaction(): string | undefined;
   answer(call: SdkCall): Promise<Answer>;
+  /** Makes a call that was not answered in process, by `send`. */
+  carry(call: SdkCall, send: () => Promise<RawResult>): Promise<RawResult>;
   /** Ends capturing, and gives the pending writes after those of `staged`. */
   take(staged: Staged): Staged;
   /** DynamoDB will never accept a transaction that held pending writes. */

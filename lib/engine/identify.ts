@@ -133,6 +133,7 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
       remainingMs: invocation.remainingMs,
       // A missing table or permission is thrown, but an alarm must see it too.
       onRejected: (reason, error) => report("store_error", { reason, error }),
+      onConflict: settings.capture?.onConflict,
     }),
     scope,
     isKeyless,

@@ -118,6 +118,7 @@ export interface Settings extends Omit<IdempotencyOptions<Untyped, Untyped>, "ca
 /** What `awsSdk()` gives. capture.ts has the whole type, which refers to the engine. */
 interface CaptureOption {
   begin(...parts: never[]): unknown;
+  onConflict(actions: unknown[]): void;
 }
 
 /** What this process has seen a handler do. habits.ts says what follows from it. */

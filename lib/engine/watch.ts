@@ -6,7 +6,7 @@ import { within } from "../base/time.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { type Changes, marked, steppedAside, withEvents } from "../format/transitions.ts";
 import { openRuns, shared } from "../watch/context.ts";
-import type { Answer, OutsideCall, SdkCall, Trip, WatchedRun } from "../watch/types.ts";
+import type { Answer, OutsideCall, RawResult, SdkCall, Trip, WatchedRun } from "../watch/types.ts";
 import type { Captured } from "./capture.ts";
 import { expectedUnholdableCall, mustNotRepeat } from "./habits.ts";
 import { Ledger } from "./ledger.ts";
@@ -19,11 +19,6 @@ import { NOTHING_STAGED } from "./transaction.ts";
 const LONGEST_WAIT_MS = 10_000;
 /** Until then a stopped run's calls fail rather than hang, so that it gives back what it holds, such as a mutex. */
 const MOST_REFUSALS = 1000;
-const TOO_MUCH: OutsideCall = {
-  name: "What is captured and staged",
-  isRead: true,
-  why: "is more than one transaction holds: 99 writes and 4 MB. Split the request.",
-};
 const NOT_ITS_OWN =
   "comes from code that an earlier request started, or that has lost its async context. " +
   "Await the call in its own request, or start it inside `uncaptured`.";
@@ -90,6 +85,10 @@ export class Watch implements WatchedRun {
     return this.captured?.isCapturing ? this.captured.answer(call) : undefined;
   }
 
+  carry(call: SdkCall, send: () => Promise<RawResult>): Promise<RawResult> {
+    return this.captured?.carry(call, send) ?? send();
+  }
+
   expect(reachedGate: Promise<unknown>, finished: Promise<unknown>): void {
     this.#ledger.expect(reachedGate, finished);
   }
@@ -139,7 +138,8 @@ export class Watch implements WatchedRun {
         } while (this.#ledger.hasApproachingCalls && isUnmarked() && !signal.aborted);
       }).catch(() => {});
     }
-    if (captured?.isCapturing && !captured.fits) await this.#mark(TOO_MUCH, "first");
+    const why = captured?.isCapturing && captured.whyNotOneTransaction();
+    if (why) await this.#mark({ name: "What is captured and staged", isRead: true, why }, "first");
     while (this.#barrier) await this.#barrier;
   }
 

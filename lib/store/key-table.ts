@@ -38,6 +38,8 @@ interface Caller {
   remainingMs?(): number;
   /** Told why DynamoDB will never accept a request, before that is thrown. */
   onRejected?(message: string, error: unknown): void;
+  /** Told of the accompanying actions whose items were in another transaction, each time that a write is sent. */
+  onConflict?(actions: TransactWriteItem[]): void;
 }
 
 const LATE_WRITE_MS = 3000;
@@ -176,10 +178,19 @@ export class KeyTable {
   }
 
   #send(own: OwnAction, actions: TransactWriteItem[], limit: CallLimit): Promise<unknown> {
-    if (actions.length)
-      return this.#client.send(new TransactWriteItemsCommand({ TransactItems: [own, ...actions] }), limit);
+    if (actions.length) return this.#transact(own, actions, limit);
     if ("Put" in own) return this.#client.send(new PutItemCommand(own.Put), limit);
     return this.#client.send(new UpdateItemCommand(own.Update), limit);
+  }
+
+  async #transact(own: OwnAction, actions: TransactWriteItem[], limit: CallLimit): Promise<unknown> {
+    try {
+      return await this.#client.send(new TransactWriteItemsCommand({ TransactItems: [own, ...actions] }), limit);
+    } catch (error) {
+      const [_ownReason, ...reasons] = (error as DynamoDbError).CancellationReasons ?? [];
+      this.#caller.onConflict?.(actions.filter((_, at) => reasons[at]?.Code === "TransactionConflict"));
+      throw error;
+    }
   }
 
   /** A request that DynamoDB will never accept is a mistake to throw, not an outage to wait out. */

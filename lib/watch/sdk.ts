@@ -4,14 +4,10 @@ import { sdkCall } from "./aws.ts";
 import { isConnectionError, isRejection } from "./calls.ts";
 import { type Context, currentContext, inContext, openRuns, patchOnce, shared, uncaptured } from "./context.ts";
 import { departure, mayBeWatched } from "./gate.ts";
-import type { SdkCall, SdkClient } from "./types.ts";
+import type { RawResult, SdkCall, SdkClient } from "./types.ts";
 
 type Send = (this: SdkClient, ...args: unknown[]) => Promise<unknown> | undefined;
 type Callback = (error: unknown, output?: unknown) => void;
-
-interface RawResult {
-  response?: { statusCode: number; body?: unknown };
-}
 
 /** Reaches every client of the SDK copy that `prototype` belongs to. Gives `false` if it is no client's. */
 export function watchSdk(prototype: object | null): boolean {
@@ -110,7 +106,7 @@ async function passGate(
   await trip?.askToLeave();
   onGate();
   try {
-    const result = await uncaptured(send);
+    const result = await uncaptured(() => context?.run?.carry(call, send) ?? send());
     trip?.end(!isRejection(trip.call, result.response?.statusCode ?? 0));
     emitInContext(result.response?.body, context);
     return result;

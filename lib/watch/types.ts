@@ -65,6 +65,11 @@ export interface SdkReply {
   body: Uint8Array;
 }
 
+/** What the service sent back, before the SDK has read it. */
+export interface RawResult {
+  response?: { statusCode: number; body?: unknown };
+}
+
 /** Anything but a reply sends the call to the service. Without a `why`, the usual reason for such a call holds. */
 export type Answer = SdkReply | Pick<OutsideCall, "why" | "reason">;
 
@@ -87,4 +92,6 @@ export interface WatchedRun {
   expect(reachedGate: Promise<unknown>, finished: Promise<unknown>): void;
   /** Capture's turn to answer the call in process. `undefined` where nothing is being captured. */
   answer(call: SdkCall): Promise<Answer> | undefined;
+  /** Makes a call that may leave, by `send`. */
+  carry(call: SdkCall, send: () => Promise<RawResult>): Promise<RawResult>;
 }
