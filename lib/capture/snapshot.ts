@@ -1,3 +1,8 @@
+import { isJson, isPlain, snapshotAsText } from "./json-snapshot.ts";
+
+/** Remembering a member by itself costs about 100 bytes, and a 6 MB body can have three million. */
+const MOST_MEMBERS_ONE_BY_ONE = 10_000;
+
 /**
  * Remembers plain data, and gives the function that undoes every later change to it. Undoing in place, rather than
  * handing out a copy, keeps the event the same object for the layers round the wrapper.
@@ -5,6 +10,7 @@
 export function snapshot(...roots: unknown[]): () => void {
   const undos: (() => void)[] = [];
   const found = new Set(roots);
+  let members = 0;
   for (const value of found) {
     if (typeof value !== "object" || !value) continue;
     if (ArrayBuffer.isView(value)) {
@@ -23,6 +29,12 @@ export function snapshot(...roots: unknown[]): () => void {
         for (const [key, member] of before) "add" in collection ? collection.add(member) : collection.set(key, member);
       });
     } else if (Array.isArray(value) || isPlain(value)) {
+      const size = Array.isArray(value) ? value.length : Object.keys(value).length;
+      if (members + size > MOST_MEMBERS_ONE_BY_ONE && isJson(value)) {
+        undos.push(snapshotAsText(value));
+        continue;
+      }
+      members += size;
       // One at a time is several times as quick as `getOwnPropertyDescriptors`.
       const names = Object.getOwnPropertyNames(value);
       const before = names.map((name) => Object.getOwnPropertyDescriptor(value, name) as PropertyDescriptor);
@@ -41,10 +53,4 @@ export function snapshot(...roots: unknown[]): () => void {
 // Neither test uses `instanceof`, which fails across Jest's realms.
 function isKind(value: object, kind: string): boolean {
   return Object.prototype.toString.call(value) === `[object ${kind}]`;
-}
-
-/** An instance of a class may be a connection or a cache, which must not be turned back. */
-function isPlain(value: object): boolean {
-  const prototype = Object.getPrototypeOf(value);
-  return !prototype || !Object.getPrototypeOf(prototype);
 }

@@ -1,0 +1,23 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import { expect, test } from "vitest";
+import { setUpKit } from "../support/kit.ts";
+
+const { local, ordersTable } = await setUpKit();
+
+test.each([
+  ["1", 3_000_001],
+  ["{}", 2_000_001],
+])("6 MB of %s comes back whole for a second run, in a 256 MB heap", async (item, length) => {
+  const args = [
+    "--max-old-space-size=256",
+    "--import",
+    "tsx",
+    `${import.meta.dirname}/large-event.ts`,
+    item,
+    ordersTable,
+  ];
+  const { stdout } = await promisify(execFile)(process.execPath, args, { env: { ...process.env, ...local.env } });
+  const asSent = { length, first: item, last: "Infinity" };
+  expect(JSON.parse(stdout)).toEqual({ statusCode: 200, seen: [asSent, asSent] });
+});
