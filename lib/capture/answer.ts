@@ -1,10 +1,11 @@
 // Decides which of the handler's SDK calls capture can answer in process.
 import { errorName } from "../base/errors.ts";
 import type { Answer, SdkCall } from "../watch/types.ts";
-import { answerGet, answerWrite } from "./dynamodb/answer.ts";
+import { answerItemCall } from "./dynamodb/answer.ts";
 import { isWrite } from "./dynamodb/requests.ts";
+import { wireBody } from "./dynamodb/wire.ts";
 import { answerSend } from "./forwarding.ts";
-import { sharesEndpoint, sharesIdentity } from "./identity.ts";
+import { isKitsConnection } from "./identity.ts";
 import type { Capturing } from "./pending.ts";
 
 /** The kit's own trouble with a call, such as a protocol other than JSON, must never become the call's error. */
@@ -21,14 +22,13 @@ async function answerDynamoDb(captured: Capturing, call: SdkCall): Promise<Answe
   if (/^(Batch)?Execute/.test(operation)) {
     return { why: "is PartiQL, which capture does not read. Use the item calls." };
   }
-  const isReadBack = operation === "GetItem" && captured.pending.length > 0;
-  if (!isWrite(operation) && !isReadBack) return {};
-  if (!(await sharesIdentity(captured.client, request)) || !(await sharesEndpoint(captured.client, call.client))) {
+  const mustBeChecked = operation === "GetItem" && captured.pending.length > 0;
+  if (!isWrite(operation) && !mustBeChecked) return {};
+  if (!(await isKitsConnection(captured.client, call))) {
     return { why: "has another region, endpoint or credentials than the kit. Give the kit that client, as `client`." };
   }
   if (call.input.ClientRequestToken !== undefined) {
     return { why: "has a ClientRequestToken, which only DynamoDB can honour. Remove it: the key does that job." };
   }
-  const wire = JSON.parse(typeof request.body === "string" ? request.body : new TextDecoder().decode(request.body));
-  return isReadBack ? answerGet(captured, wire, signal) : answerWrite(captured, operation, wire, signal);
+  return answerItemCall(captured, operation, wireBody(request.body), signal);
 }

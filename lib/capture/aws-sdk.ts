@@ -6,6 +6,7 @@ import type { Staged } from "../engine/transaction.ts";
 import { startWatching } from "../watch/install.ts";
 import { watchSdk } from "../watch/sdk.ts";
 import { CapturedRun } from "./captured-run.ts";
+import { noteConflicts } from "./dynamodb/contention.ts";
 import { snapshot } from "./snapshot.ts";
 
 /** Each undoes what the runs of one attempt have done to their event. */
@@ -40,7 +41,7 @@ export function awsSdk(...clients: { send: unknown; middlewareStack: unknown }[]
     }
   }
   startWatching();
-  return { begin, onConflict() {} };
+  return { begin, onConflict: noteConflicts };
 }
 
 function begin(run: RunView, staged: Staged): Captured {

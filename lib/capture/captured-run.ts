@@ -12,10 +12,13 @@ import type { NotWritten } from "../store/key-table.ts";
 import { RUNS_CHANNEL } from "../watch/context.ts";
 import type { Answer, OutsideCall, RawResult, SdkCall } from "../watch/types.ts";
 import { answerCall } from "./answer.ts";
+import { carryCall } from "./dynamodb/carry.ts";
+import { isPendingToo } from "./dynamodb/places.ts";
 import { Tables } from "./dynamodb/tables.ts";
-import { type Capturing, eventIdsOf, fits, type PendingWrite, roomLeft } from "./pending.ts";
+import { type Capturing, eventIdsOf, fits, type PendingWrite, roomLeft, tableOf } from "./pending.ts";
 
 const TOO_MUCH = "is more than one transaction holds: 99 writes and 4 MB. Split the request.";
+const SHARES_ITEM = "has two actions on one item, and a transaction takes one. Stage both with `once`, or neither.";
 
 export class CapturedRun implements Captured, Capturing {
   readonly run: RunView;
@@ -23,34 +26,41 @@ export class CapturedRun implements Captured, Capturing {
   readonly tables: Tables;
   pending: PendingWrite[] = [];
   pendingCalls: string[] = [];
+  pendingSinceMs = 0;
   sends = 0;
   isCapturing = true;
   readonly #staged: Staged;
+  /** The writes that have gone into a commit. */
+  #taken: PendingWrite[] = [];
 
   constructor(run: RunView, staged: Staged) {
     this.run = run;
     this.#staged = staged;
     this.client = dynamoDb(run.request.settings.client);
-    this.tables = new Tables(this.client);
+    this.tables = new Tables(this.client, run.request.invocation.remainingMs);
     channel(RUNS_CHANNEL).publish({});
   }
 
   whyNotOneTransaction(): string | undefined {
-    return fits(this.pending, this.#staged.room) ? undefined : TOO_MUCH;
-  }
-
-  carry(_call: SdkCall, send: () => Promise<RawResult>): Promise<RawResult> {
-    return send();
+    if (!fits(this.pending, this.#staged.room)) return TOO_MUCH;
+    return this.#staged.actions.some((action) => isPendingToo(this, action)) ? SHARES_ITEM : undefined;
   }
 
   answer(call: SdkCall): Promise<Answer> {
     return answerCall(this, call);
   }
 
-  keep(writes: PendingWrite[], callName: string): { why: string } | undefined {
-    if (!fits([...this.pending, ...writes], this.#staged.room)) return { why: TOO_MUCH };
-    this.pending.push(...writes);
-    this.pendingCalls.push(callName);
+  carry(call: SdkCall, send: () => Promise<RawResult>): Promise<RawResult> {
+    return call.clientName === "DynamoDBClient" ? carryCall(this, call, send) : send();
+  }
+
+  keep(writes: PendingWrite[], callName: string | undefined): { why: string } | undefined {
+    const itemIds = new Set(writes.flatMap(({ item }) => item?.id ?? []));
+    const others = this.pending.filter(({ item }) => item?.id === undefined || !itemIds.has(item.id));
+    if (!fits([...others, ...writes], this.#staged.room)) return { why: TOO_MUCH };
+    if (!this.pending.length) this.pendingSinceMs = Date.now();
+    this.pending = [...others, ...writes];
+    if (callName) this.pendingCalls.push(callName);
     return undefined;
   }
 
@@ -58,20 +68,26 @@ export class CapturedRun implements Captured, Capturing {
     const writes = this.pending;
     Object.assign(this, { isCapturing: false, pending: [], pendingCalls: [] });
     if (!writes.length) return staged;
+    this.#taken = writes;
+    const { contention } = this.tables.knowledge;
+    for (const { action, item } of writes) {
+      if (item?.id) contention.follow(action, item.id);
+    }
     return {
       actions: [...staged.actions, ...writes.map(({ action }) => action)],
       eventIds: [...staged.eventIds, ...eventIdsOf(writes)],
       room: roomLeft(writes, staged.room),
-      explain: (written) =>
-        isLostRace(written, staged.actions.length) ? { kind: "lost-race" } : staged.explain(written),
+      explain: (written) => {
+        this.#noteFailedGuards(written, staged.actions.length);
+        return isLostRace(written, staged.actions.length) ? { kind: "lost-race" } : staged.explain(written);
+      },
     };
   }
 
   /** Made one by one, the writes give the handler the real error. */
   onRejected(error: unknown): Obstacle {
-    const reason =
-      `DynamoDB rejected the captured writes with ${errorName((error as Error).cause ?? error)}, so the handler runs ` +
-      "again without capture. Check the writes, and that the function also has ConditionCheckItem on their tables.";
+    for (const { action } of this.#taken) this.tables.knowledge.suspect(tableOf(action));
+    const reason = reasonForRejection(((error as Error).cause ?? error) as Error);
     const call = { name: "The handler's own writes", isRead: false, reason };
     return { kind: "restart", reason: "not_capturable", call, otherwise: thrown(error) };
   }
@@ -81,6 +97,24 @@ export class CapturedRun implements Captured, Capturing {
     this.run.report("unprotected", { reason });
     channel(RUNS_CHANNEL).publish({ reason });
   }
+
+  /** `from` is the position of the first captured write in the transaction. */
+  #noteFailedGuards(written: NotWritten, from: number): void {
+    if (written.kind !== "condition-failed") return;
+    for (const { position } of written.failed) {
+      const itemId = this.#taken[position - from]?.item?.id;
+      if (itemId) this.tables.knowledge.contention.noteLoss(itemId, this.run.request.runsOnce);
+    }
+  }
+}
+
+function reasonForRejection(error: Error): string {
+  // A denial says: "... is not authorized to perform: dynamodb:ConditionCheckItem on resource: ...".
+  const lacking = `${error.message}`.split(" ").find((word) => word.startsWith("dynamodb:"));
+  const cure = lacking
+    ? `Grant the function ${lacking}.`
+    : "Check the writes, and that their tables take transactions.";
+  return `DynamoDB rejected the captured writes with ${errorName(error)}, so they are made one by one. ${cure}`;
 }
 
 /** `from` is the position of the first captured write in the transaction. */

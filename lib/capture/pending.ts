@@ -2,18 +2,29 @@ import type { DynamoDBClient, TransactWriteItem } from "@aws-sdk/client-dynamodb
 import type { RunView } from "../engine/run-view.ts";
 import type { Staged } from "../engine/transaction.ts";
 import { type Item, itemBytes } from "../format/item.ts";
+import type { ItemCall } from "./dynamodb/requests.ts";
 import type { Tables } from "./dynamodb/tables.ts";
-import type { Applied, WireInput } from "./expressions/index.ts";
+import type { HeldItem, WriteAction } from "./expressions/index.ts";
 
 export interface PendingWrite {
   /** As it will be committed, with its guard. */
   action: TransactWriteItem;
-  /** The request that it came from, which names its item. An outbox entry has none. */
-  input?: WireInput;
-  /** Answers one get of its item. */
-  readBack?: Applied["readBack"];
+  /** Absent for an outbox entry. */
+  item?: PendingItem;
   /** The id of an outbox entry. */
   eventId?: string;
+}
+
+/** An item of the handler's that the run has written, or has read while writes were pending. */
+interface PendingItem {
+  /** Absent while its table's key is unknown. */
+  id: string | undefined;
+  /** The latest call to it. */
+  call: ItemCall;
+  held: HeldItem;
+  wasGot: boolean;
+  /** The handler has been told that a condition on it failed. */
+  hasFailed: boolean;
 }
 
 /** A captured run, as the code that answers its calls sees it. */
@@ -23,11 +34,13 @@ export interface Capturing {
   readonly client: DynamoDBClient;
   readonly tables: Tables;
   readonly pending: PendingWrite[];
+  /** When the first write was kept. */
+  readonly pendingSinceMs: number;
   readonly isCapturing: boolean;
   /** How many outbox entries it has named. */
   sends: number;
-  /** Keeps all of one call's `writes` pending, or says why it keeps none. */
-  keep(writes: PendingWrite[], callName: string): { why: string } | undefined;
+  /** Keeps all of one call's `writes` pending, or says why it keeps none. A call that only adds checks has no name. */
+  keep(writes: PendingWrite[], callName: string | undefined): { why: string } | undefined;
 }
 
 type Room = Staged["room"];
@@ -43,6 +56,14 @@ export function fits(writes: PendingWrite[], room: Room): boolean {
 
 export function eventIdsOf(writes: PendingWrite[]): string[] {
   return writes.flatMap(({ eventId }) => eventId ?? []);
+}
+
+export function kindOf(action: TransactWriteItem): WriteAction {
+  return Object.keys(action)[0] as WriteAction;
+}
+
+export function tableOf(action: TransactWriteItem): string {
+  return `${action[kindOf(action)]?.TableName}`;
 }
 
 function bytesOf(writes: PendingWrite[]): number {

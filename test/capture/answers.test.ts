@@ -16,15 +16,13 @@ import {
 } from "@aws-sdk/lib-dynamodb";
 import { uncaptured } from "lambda-idempotency-kit/capture";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { errorReply } from "../support/faults.ts";
 import { bodyOf, isReplay } from "../support/kit.ts";
 import { ok, setUpCapture } from "./bed.ts";
 
 const { TableName, local, db, captured, get, put, add, lock, stored, eventsFor } = await setUpCapture();
-const denied = () => errorReply(400, "AccessDeniedException");
 
 describe("kept pending", () => {
-  test("a plain put commits with the response and with what is staged, in two calls", async () => {
+  test("a plain put commits with the response and with what is staged, in one transaction", async () => {
     const [id, staged, key] = [newId(), newId(), newId()];
     const { run, calls, reasons } = captured(async (_event, { idempotency: once }) => {
       await put({ id });
@@ -33,7 +31,7 @@ describe("kept pending", () => {
       return ok({ early: await stored(id) });
     });
     expect(bodyOf(await run({ key }))).toEqual({});
-    expect(calls).toEqual(["PutItem", "TransactWriteItems"]);
+    expect(calls).toEqual(["PutItem", "DescribeTable", "TransactWriteItems"]);
     expect([await stored(id), await stored(staged)]).toEqual([{ id }, { id: staged }]);
     expect(await eventsFor(key)).toHaveLength(1);
     expect(isReplay(await run({ key }))).toBe(true);
@@ -211,11 +209,8 @@ describe("steps aside, committing its earlier write first", () => {
     );
 
   test.each([
-    ["a get of another item", (id) => get(`${id}+`), /^GetItem on \S+ reads while writes are pending.*uncaptured/],
-    ["a query", query, /^Query on /],
+    ["a query", query, /^Query on \S+ reads while writes are pending.*uncaptured/],
     ["a second get", (id) => get(id).then(() => get(id)), /^GetItem on /],
-    ["a second write", (id) => add(id, 1), /^UpdateItem on .* already written\. Merge/],
-    ["a second plain put", (id) => put({ id, n: 1 }), /already written/],
     ["its own token", (id) => transact([`${id}+`], { ClientRequestToken: id }), /ClientRequestToken/],
     [
       "PartiQL",
@@ -249,15 +244,7 @@ describe("steps aside, committing its earlier write first", () => {
       return ok();
     });
     await run();
-    expect(reasons()).toEqual([expect.stringMatching(/^DeleteItem on \w+-orders .*already written/)]);
-  });
-
-  test.each(["DescribeTable", "GetItem"])("when the kit may not call %s", async (operation) => {
-    const id = newId();
-    const handler = async () => ok(await add(id, 1, { ReturnValues: "ALL_NEW" }));
-    const { run, reasons } = captured(handler, {}, (call, send) => (call.operation === operation ? denied() : send()));
-    expect(bodyOf(await run()).Attributes).toEqual({ id, n: 1 });
-    expect(reasons()).toEqual([expect.stringMatching(/AccessDeniedException.*Grant/)]);
+    expect(reasons()).toEqual([expect.stringMatching(/^DeleteItem on \w+-orders .*another name/)]);
   });
 
   test("for a request that the kit cannot read, whose error is then DynamoDB's", async () => {
@@ -281,18 +268,4 @@ describe("steps aside, committing its earlier write first", () => {
     expect([await stored(id), await stored(`${id}98`)]).toEqual([{ id }, { id: `${id}98` }]);
     expect(reasons()).toEqual([expect.stringMatching(/more than one transaction/)]);
   });
-});
-
-test("a write that DynamoDB rejects reaches the handler as the real error, in a second run", async () => {
-  const id = newId();
-  const { run, reasons } = captured(async () => {
-    await add(id, 1);
-    return put({ id }, { TableName: "no-such-table" }).then(
-      () => ok(),
-      ({ name }) => ok({ name }),
-    );
-  });
-  expect(bodyOf(await run())).toEqual({ name: "ResourceNotFoundException" });
-  expect(await stored(id)).toEqual({ id, n: 1 });
-  expect(reasons()).toEqual([expect.stringMatching(/rejected .* ResourceNotFoundException/)]);
 });

@@ -1,154 +1,115 @@
 // Answers the handler's DynamoDB calls in process. Other calls of the same run go on during each `await` here, so
 // whatever depends on the pending writes is decided after the last one.
-import { errorName } from "../../base/errors.ts";
+import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import { shortName } from "../../watch/aws.ts";
 import { shared } from "../../watch/context.ts";
 import type { Answer } from "../../watch/types.ts";
-import type { Applied, ConditionFailed, TableSchema, WireInput, WireItem } from "../expressions/index.ts";
-import { evaluateBlindWrite, evaluateWrite, isBlind, locate } from "../expressions/index.ts";
-import type { Capturing, PendingWrite } from "../pending.ts";
-import { guardOfFailure } from "./failed-guard.ts";
-import { conditionFailed, success, transactionCancelled } from "./replies.ts";
-import { type Write, writesOf } from "./requests.ts";
-import { sdkAction } from "./wire.ts";
+import type { WireInput, WireItem } from "../expressions/index.ts";
+import { type Capturing, kindOf, tableOf } from "../pending.ts";
+import { pendingAt, placeOf, placePendingWrites } from "./places.ts";
+import { type Found, objectionTo, type Plan, planAnswer } from "./plan.ts";
+import { askedActionOf, refusalOf } from "./refusal.ts";
+import { rehearseAction } from "./rehearsal.ts";
+import { type ItemCall, itemCallsOf, needsItem } from "./requests.ts";
+import { lacks, type Why } from "./tables.ts";
 
-const SECOND_WRITE = "touches an item that this request has already written. Merge the two writes into one.";
-const CHANGE_IT = "Change the call, or stage the write with `once`.";
+const MALFORMED: Why = {
+  why: "is malformed, or has ReturnConsumedCapacity or ReturnItemCollectionMetrics, whose figures only DynamoDB has. Remove those.",
+};
+const MISPLACED: Why = { why: "comes after a write with a bad key, or two to one item. Grant dynamodb:DescribeTable." };
 
-export async function answerWrite(
+export async function answerItemCall(
   captured: Capturing,
   operation: string,
   body: WireInput,
   signal?: AbortSignal,
 ): Promise<Answer> {
-  const writes = writesOf(operation, body);
-  if (!writes) return { why: `is malformed, or asks for figures that only DynamoDB has. ${CHANGE_IT}` };
-  const needsItem = ({ action, input }: Write): boolean => !isBlind(action, input);
-  const { hasOtherConnection = false } = shared();
-  if (hasOtherConnection && writes.some(needsItem)) {
-    return {
-      why:
-        "could lose a race, and this process has used a connection that is not HTTP/1, whose calls cannot be taken back. " +
-        "Use that only inside `uncaptured`, or stage the write with `once`.",
-    };
-  }
+  const calls = itemCallsOf(operation, body);
+  if (!calls) return MALFORMED;
+  const tables = [...new Set(calls.map(({ table }) => table))];
+  const found: Found = new Map();
+  // An item can be known to be contended or pending only once its table is described, so the question is put twice.
+  const obstacle =
+    objectionTo(captured, calls) ??
+    firstOf(await Promise.all(tables.map((table) => captured.tables.describe(table)))) ??
+    objectionTo(captured, calls) ??
+    firstOf(await Promise.all(calls.map((call) => readItem(captured, call, found))));
+  if (obstacle) return obstacle;
 
-  const sharesTable = (write: Write): boolean =>
-    pendingIn(captured, write.table).length > 0 ||
-    writes.some((other) => other !== write && other.table === write.table);
-  // A bad key that only the commit finds abandons the run, and failing its next query would break a driver's connection.
-  const needsSchema = (write: Write): boolean => needsItem(write) || sharesTable(write) || hasOtherConnection;
-  const undescribed = (): Write[] =>
-    writes.filter((write) => !captured.tables.schema(write.table) && needsSchema(write));
-  let items: (WireItem | undefined)[] = [];
-  try {
-    if (writes.some(needsItem)) {
-      await Promise.all(undescribed().map(({ table }) => captured.tables.describe(table)));
-      if (repeatsItem(captured, writes)) return { why: SECOND_WRITE };
-      items = await Promise.all(
-        writes.map((write) => {
-          const key = needsItem(write) && placeOf(captured, write.input)?.key;
-          return key ? captured.tables.read(write.table, key, signal) : undefined;
-        }),
-      );
+  const isOver = (): boolean => !captured.isCapturing || signal?.aborted === true;
+  for (let isRehearsed = false; !isOver(); isRehearsed = true) {
+    if (!placePendingWrites(captured)) return MISPLACED;
+    const plan = mayRepeatItem(captured, calls) ?? planAnswer(captured, operation, calls, found);
+    if ("why" in plan) {
+      const error = "isDoubted" in plan ? await refusalOf(captured, operation, calls) : undefined;
+      return error ?? { why: plan.why };
     }
-    while (undescribed().length) await Promise.all(undescribed().map(({ table }) => captured.tables.describe(table)));
-  } catch (error) {
-    return unreadable(error);
+    const refusal = knownRefusal(captured, plan);
+    if (refusal) return refusal;
+
+    const unproven = unprovenActions(captured, plan, isRehearsed ? [] : calls);
+    if (!unproven.length) {
+      const callName = `${operation} on ${tables.map(shortName).join(", ")}`;
+      return captured.keep(plan.writes, plan.hasWritten ? callName : undefined) ?? plan.reply;
+    }
+    const rejection = firstOf(await Promise.all(unproven.map((action) => rehearseAction(captured, action))));
+    if (rejection) return rejection;
   }
-  if (!captured.isCapturing || signal?.aborted) return {};
-  if (repeatsItem(captured, writes)) return { why: SECOND_WRITE };
+  return {};
+}
 
-  const results: (Applied | ConditionFailed)[] = [];
-  for (const [at, write] of writes.entries()) {
-    const schema = captured.tables.schema(write.table);
-    const result = needsItem(write)
-      ? evaluateWrite(write.action, write.input, items[at], schema as TableSchema)
-      : evaluateBlindWrite(write.action, write.input, schema);
-    if (result.kind === "unsure") return { why: `cannot be answered in process: ${result.reason}. ${CHANGE_IT}` };
-    results.push(result);
+/** Reads the item of a call whose answer depends on it, unless the run holds it already. */
+async function readItem(captured: Capturing, call: ItemCall, found: Found): Promise<Why | undefined> {
+  const place = placeOf(captured, call);
+  if (!needsItem(call) || (place && pendingAt(captured, place))) return undefined;
+  // If DynamoDB accepts the call's own `Key`, that shows the key of a table which the role may not describe.
+  const key = captured.tables.schema(call.table) ? place?.key : (call.input.Key as WireItem | undefined);
+  if (!key) return undefined;
+  const read = await captured.tables.read(call.table, key);
+  if ("why" in read) return read;
+  found.set(call, read.item);
+  return undefined;
+}
+
+/**
+ * A commit that DynamoDB rejects abandons the run, and a second run meets the real error. Some ways in cannot call a
+ * handler twice, and failing the next query of an abandoned run would break a driver's connection.
+ */
+function canRestart({ run }: Capturing): boolean {
+  return !run.request.runsOnce && !shared().hasOtherConnection;
+}
+
+/** Without a table's key, two puts may be to one item, and only the commit would find out. */
+function mayRepeatItem(captured: Capturing, calls: ItemCall[]): Why | undefined {
+  if (canRestart(captured)) return undefined;
+  const tables = [...captured.pending.map(({ action }) => tableOf(action)), ...calls.map(({ table }) => table)];
+  const isRepeated = (table: string): boolean => tables.indexOf(table) !== tables.lastIndexOf(table);
+  const unsure = calls.find(({ table }) => !captured.tables.schema(table) && isRepeated(table));
+  return unsure && lacks("DescribeTable", unsure.table);
+}
+
+function knownRefusal({ tables }: Capturing, { writes }: Plan): Why | undefined {
+  const verdicts = writes.map(({ action }) => tables.knowledge.of(tableOf(action)).transactions.get(kindOf(action)));
+  return verdicts.find((verdict) => typeof verdict === "object");
+}
+
+/** The actions that DynamoDB must see before the handler is told anything. */
+function unprovenActions(captured: Capturing, plan: Plan, calls: ItemCall[]): TransactWriteItem[] {
+  const { knowledge } = captured.tables;
+  const commitWillCheck = plan.hasWritten && canRestart(captured);
+  const unchecked = calls.filter(({ table, action }) => {
+    const { schema } = knowledge.of(table);
+    return !commitWillCheck && action !== "Get" && (!schema || schema.isPartial);
+  });
+  const untried = new Map<string, TransactWriteItem>();
+  for (const { action } of plan.writes) {
+    const { isSuspect, transactions } = knowledge.of(tableOf(action));
+    const isInDoubt = (isSuspect || !canRestart(captured)) && !transactions.has(kindOf(action));
+    if (isInDoubt) untried.set(`${kindOf(action)} ${tableOf(action)}`, action);
   }
-
-  const [first] = results;
-  const callName = `${operation} on ${[...new Set(writes.map(({ table }) => shortName(table)))].join(", ")}`;
-  if (results.every((result) => result.kind === "applied")) {
-    const kept = results.map(({ commit, readBack }, at) => ({
-      action: sdkAction(commit),
-      input: writes[at]?.input,
-      readBack,
-    }));
-    const members = operation === "BatchWriteItem" ? { UnprocessedItems: {} } : { Attributes: results[0]?.attributes };
-    return captured.keep(kept, callName) ?? success(members);
-  }
-  // With nothing pending, a failed condition is an ordinary read: it was true of the table at that moment.
-  const isTransaction = operation === "TransactWriteItems";
-  const failure = isTransaction ? transactionCancelled(results) : conditionFailed(first as ConditionFailed);
-  if (!captured.pending.length) return failure;
-  const guard = !isTransaction && guardFor(captured, writes[0] as Write, items[0]);
-  if (!guard) return { why: "fails a condition while other writes are pending. Put them all in one transaction." };
-  return captured.keep([guard], callName) ?? failure;
+  return unchecked.length ? unchecked.map(askedActionOf) : [...untried.values()];
 }
 
-/** Only the first get is answered. A handler that asks again may be waiting for someone else to change the item. */
-export async function answerGet(captured: Capturing, input: WireInput, signal?: AbortSignal): Promise<Answer> {
-  const table = `${input.TableName}`;
-  if (!pendingIn(captured, table).length) return {};
-  try {
-    if (!captured.tables.schema(table)) await captured.tables.describe(table);
-  } catch (error) {
-    return unreadable(error);
-  }
-  const id = placeOf(captured, input)?.id;
-  const written = captured.pending.find(
-    (write) => write.input?.TableName === table && placeOf(captured, write.input)?.id === id,
-  );
-  if (!captured.isCapturing || signal?.aborted || id === undefined || !written?.readBack) return {};
-  const read = written.readBack(input, captured.tables.schema(table) as TableSchema);
-  if (read.kind === "unsure") return { why: `cannot be answered in process: ${read.reason}. ${CHANGE_IT}` };
-  Object.assign(written, { action: sdkAction(read.commit), readBack: undefined });
-  return success({ Item: read.item });
-}
-
-function guardFor(captured: Capturing, { input, table }: Write, item: WireItem | undefined): PendingWrite | undefined {
-  const key = placeOf(captured, input)?.key;
-  const guard = key && guardOfFailure(input, key, item, captured.tables.schema(table) as TableSchema);
-  return guard && { action: sdkAction(guard), input };
-}
-
-function repeatsItem(captured: Capturing, writes: Write[]): boolean {
-  const inputs = captured.pending.flatMap(({ input }) => (input ? [input] : []));
-  const earlier = inputs.length;
-  inputs.push(...writes.map(({ input }) => input));
-  const ids = inputs.map((input) => placeOf(captured, input)?.id);
-  return inputs.some(
-    (input, at) =>
-      at >= earlier &&
-      inputs.slice(0, at).some(({ TableName }, before) => {
-        // A name and an ARN may or may not be one table.
-        if (TableName !== input.TableName) return shortName(TableName) === shortName(input.TableName);
-        return ids[at] !== undefined && ids[at] === ids[before];
-      }),
-  );
-}
-
-/** Each new write asks again where every pending one goes. */
-const places = new WeakMap<WireInput, ReturnType<typeof locate>>();
-
-function placeOf(captured: Capturing, input: WireInput): { key: WireItem; id: string } | undefined {
-  const schema = captured.tables.schema(`${input.TableName}`);
-  if (schema && !places.has(input)) places.set(input, locate(input, schema));
-  const place = places.get(input);
-  return place?.kind === "located" ? place : undefined;
-}
-
-function pendingIn(captured: Capturing, table: string): PendingWrite[] {
-  return captured.pending.filter(({ input }) => input?.TableName === table);
-}
-
-function unreadable(error: unknown): Answer {
-  const name = errorName(error);
-  const cure = /AccessDenied/.test(name)
-    ? "Grant the function GetItem and DescribeTable"
-    : "Check the table and the item";
-  return { why: `needs a read by the kit, which failed with ${name}. ${cure}.` };
+function firstOf(objections: (Why | undefined)[]): Why | undefined {
+  return objections.find((objection) => objection !== undefined);
 }

@@ -1,20 +1,27 @@
 // DynamoDB's replies, word for word. The SDK builds its own outputs and exceptions from them.
 import { randomUUID } from "node:crypto";
 import type { SdkReply } from "../../watch/types.ts";
-import type { Applied, ConditionFailed } from "../expressions/index.ts";
+import type { Outcome } from "../expressions/index.ts";
 
 const CONDITION_FAILED = "The conditional request failed";
 
-export function success(members: object): SdkReply {
-  return reply(200, members);
+/** `outcomes` has one member for each item that the call names. */
+export function replyTo(operation: string, outcomes: Outcome[]): SdkReply {
+  const [first] = outcomes;
+  const hasFailed = outcomes.some(({ kind }) => kind === "condition-failed");
+  if (operation === "TransactWriteItems") return hasFailed ? transactionCancelled(outcomes) : reply(200, {});
+  if (operation === "BatchWriteItem") return reply(200, { UnprocessedItems: {} });
+  if (hasFailed) return failure("ConditionalCheckFailedException", { message: CONDITION_FAILED, Item: first?.item });
+  return reply(200, first?.kind === "applied" ? { Attributes: first.attributes } : { Item: first?.item });
 }
 
-export function conditionFailed({ item }: ConditionFailed): SdkReply {
-  return failure("ConditionalCheckFailedException", { message: CONDITION_FAILED, Item: item });
+/** `message` is what DynamoDB has told the kit. */
+export function invalid(message: string): SdkReply {
+  return reply(400, { __type: "com.amazon.coral.validate#ValidationException", message });
 }
 
-export function transactionCancelled(results: (Applied | ConditionFailed)[]): SdkReply {
-  const CancellationReasons = results.map(({ kind, item }) =>
+function transactionCancelled(outcomes: Outcome[]): SdkReply {
+  const CancellationReasons = outcomes.map(({ kind, item }) =>
     kind === "applied" ? { Code: "None" } : { Code: "ConditionalCheckFailed", Message: CONDITION_FAILED, Item: item },
   );
   const codes = CancellationReasons.map(({ Code }) => Code).join(", ");

@@ -1,43 +1,92 @@
-import { DescribeTableCommand, type DynamoDBClient, GetItemCommand } from "@aws-sdk/client-dynamodb";
-import type { Untyped } from "../../base/checks.ts";
-import { uncaptured } from "../../watch/context.ts";
-import { schemaOf, type TableSchema, type WireItem } from "../expressions/index.ts";
-import { sdkItem, wireItem } from "./wire.ts";
+import {
+  DescribeTableCommand,
+  type DynamoDBClient,
+  GetItemCommand,
+  type TableDescription,
+} from "@aws-sdk/client-dynamodb";
+import { shortName } from "../../watch/aws.ts";
+import { schemaOf, schemaOfKey, type TableSchema, type WireItem } from "../expressions/index.ts";
+import { callDynamoDb, isDenial, type KitCommand, type KitReply } from "./kit-call.ts";
+import { type Knowledge, knowledgeOf } from "./knowledge.ts";
+import { sdkItem } from "./wire.ts";
 
-const schemasByClient = new WeakMap<DynamoDBClient, Map<string, TableSchema>>();
+/** Why a call cannot be kept, and the cure. */
+export type Why = { why: string };
 
-/** The reads that one run makes of the handler's tables, through the kit's client. */
+/** The reads that one run makes of the handler's tables, through the kit's client. None of them rejects. */
 export class Tables {
+  readonly knowledge: Knowledge;
   readonly #client: DynamoDBClient;
-  readonly #schemas: Map<string, TableSchema>;
+  readonly #remainingMs: () => number;
   /** Kept for one run only: another's call may belong to an invocation that is frozen. */
-  readonly #describing = new Map<string, Promise<void>>();
+  readonly #describing = new Map<string, Promise<Why | undefined>>();
 
-  constructor(client: DynamoDBClient) {
+  constructor(client: DynamoDBClient, remainingMs: () => number) {
     this.#client = client;
-    this.#schemas = schemasByClient.get(client) ?? new Map();
-    schemasByClient.set(client, this.#schemas);
+    this.#remainingMs = remainingMs;
+    this.knowledge = knowledgeOf(client);
   }
 
-  /** Known once `describe` has succeeded in this process. */
   schema(table: string): TableSchema | undefined {
-    return this.#schemas.get(table);
+    return this.knowledge.of(table).schema;
   }
 
-  describe(TableName: string): Promise<void> {
-    const described =
-      this.#describing.get(TableName) ??
-      uncaptured(async () => {
-        const { Table } = await this.#client.send(new DescribeTableCommand({ TableName }));
-        this.#schemas.set(TableName, schemaOf(Table as Untyped));
-      });
-    this.#describing.set(TableName, described);
-    return described;
+  /** A denial is no failure here: the schema stays unknown, and a `Key` may yet show it. */
+  async describe(table: string): Promise<Why | undefined> {
+    const { schema, denied } = this.knowledge.of(table);
+    if (schema || denied.has("DescribeTable")) return undefined;
+    if (!this.#describing.has(table)) this.#describing.set(table, this.#describe(table));
+    return this.#describing.get(table);
   }
 
-  async read(TableName: string, key: WireItem, abortSignal?: AbortSignal): Promise<WireItem | undefined> {
-    const command = new GetItemCommand({ TableName, Key: sdkItem(key), ConsistentRead: true });
-    const { Item } = await uncaptured(() => this.#client.send(command, { abortSignal }));
-    return Item && wireItem(Item);
+  async read(TableName: string, key: WireItem): Promise<{ item: WireItem | undefined } | Why> {
+    const { denied } = this.knowledge.of(TableName);
+    if (denied.has("GetItem")) return lacks("GetItem", TableName);
+    const reply = await this.call(new GetItemCommand({ TableName, Key: sdkItem(key), ConsistentRead: true }));
+    if (isDenial(reply)) {
+      denied.add("GetItem");
+      return lacks("GetItem", TableName);
+    }
+    if (reply.kind === "failed") return failedCall("GetItem", reply.name);
+    this.learnKey(TableName, key);
+    return { item: reply.body.Item as WireItem | undefined };
   }
+
+  /** For a `Key` that DynamoDB has accepted. DescribeTable says more, so this is only for a role that lacks it. */
+  learnKey(table: string, key: WireItem): void {
+    const facts = this.knowledge.of(table);
+    facts.acceptedKey ??= schemaOfKey(key);
+    if (facts.denied.has("DescribeTable")) facts.schema ??= facts.acceptedKey;
+  }
+
+  call(command: KitCommand): Promise<KitReply> {
+    return callDynamoDb(this.#client, command, this.#remainingMs());
+  }
+
+  async #describe(TableName: string): Promise<Why | undefined> {
+    const facts = this.knowledge.of(TableName);
+    const reply = await this.call(new DescribeTableCommand({ TableName }));
+    if (isDenial(reply)) {
+      facts.denied.add("DescribeTable");
+      facts.schema ??= facts.acceptedKey;
+      return undefined;
+    }
+    if (reply.kind === "failed") return failedCall("DescribeTable", reply.name);
+    const description = reply.body.Table as TableDescription;
+    facts.schema = schemaOf(description);
+    // Only an ARN can name another account's table.
+    facts.isOrdinary = !description.GlobalTableVersion && shortName(TableName) === TableName;
+    return undefined;
+  }
+}
+
+export function lacks(action: string, table: string): Why {
+  const cure = "Grant it, or call `store.grantCapture`.";
+  return { why: `needs dynamodb:${action} on ${shortName(table)}, which the function lacks. ${cure}` };
+}
+
+export function failedCall(operation: string, errorName: string): Why {
+  const isOwnFault = errorName === "ResourceNotFoundException" || errorName === "ValidationException";
+  const cure = isOwnFault ? "Check the table and the key." : "The next request tries again.";
+  return { why: `needs a ${operation} by the kit, which failed with ${errorName}. ${cure}` };
 }

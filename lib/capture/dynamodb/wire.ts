@@ -1,35 +1,32 @@
 // Capture reads and answers DynamoDB's JSON, in which binary values are base64. The kit's client wants bytes.
 import type { AttributeValue, TransactWriteItem } from "@aws-sdk/client-dynamodb";
-import type { Untyped } from "../../base/checks.ts";
 import type { Item } from "../../format/item.ts";
-import type { Commit, WireItem } from "../expressions/index.ts";
+import type { Commit, WireInput, WireItem } from "../expressions/index.ts";
 
-export function wireItem(item: Item): WireItem {
-  return withBinaries(item, (bytes: Uint8Array) => Buffer.from(bytes).toString("base64"));
-}
+const MEMBERS_WITH_VALUES = ["Item", "Key", "ExpressionAttributeValues"];
 
 export function sdkItem(item: WireItem): Item {
-  return withBinaries(item, (text: string) => Buffer.from(text, "base64"));
+  return mapValues(item, sdkValue);
 }
 
 export function sdkAction(commit: Commit): TransactWriteItem {
-  return mapValues(commit, (write) =>
-    mapValues(write, (member, name) =>
-      /^(Item|Key|ExpressionAttributeValues)$/.test(name) ? sdkItem(member) : member,
-    ),
-  );
+  const sdkMember = (member: unknown, name: string): unknown =>
+    MEMBERS_WITH_VALUES.includes(name) ? sdkItem(member as WireItem) : member;
+  return mapValues(commit as Record<string, WireInput>, (write) => mapValues(write, sdkMember));
 }
 
-function withBinaries(item: object, convert: (binary: Untyped) => unknown): Untyped {
-  function converted(value: AttributeValue): unknown {
-    if (value.B !== undefined) return { B: convert(value.B) };
-    if (value.BS) return { BS: value.BS.map(convert) };
-    if (value.L) return { L: value.L.map(converted) };
-    return value.M ? { M: mapValues(value.M, converted) } : value;
-  }
-  return mapValues(item, converted);
+export function wireBody(body: string | Uint8Array): WireInput {
+  return JSON.parse(typeof body === "string" ? body : new TextDecoder().decode(body));
 }
 
-function mapValues(object: object, map: (value: Untyped, name: string) => unknown): Untyped {
+function sdkValue(value: WireItem[string]): AttributeValue {
+  const bytesOf = (text: string): Buffer => Buffer.from(text, "base64");
+  if (value.B !== undefined) return { B: bytesOf(value.B) };
+  if (value.BS) return { BS: value.BS.map(bytesOf) };
+  if (value.L) return { L: value.L.map(sdkValue) };
+  return value.M ? { M: sdkItem(value.M) } : (value as AttributeValue);
+}
+
+function mapValues<From, To>(object: Record<string, From>, map: (value: From, name: string) => To): Record<string, To> {
   return Object.fromEntries(Object.entries(object).map(([name, value]) => [name, map(value, name)]));
 }

@@ -1,9 +1,9 @@
 import type { Condition } from "./condition.ts";
-import { type Path, startsWith, valueAt } from "./paths.ts";
+import { type Path, valueAt } from "./paths.ts";
 import { MOST_EXPRESSION_BYTES, MOST_OPERATORS } from "./reader.ts";
 import { doubt } from "./unsure.ts";
 import type { Change } from "./update-grammar.ts";
-import { attribute, equal, type WireInput, type WireItem } from "./values.ts";
+import { attribute, type WireInput, type WireItem } from "./values.ts";
 
 /**
  * A guard is a list of paths that must be at the commit as they were at the read: equal, or still missing.
@@ -20,40 +20,14 @@ export function guardOfItem(current: WireItem | undefined, key: WireItem): Guard
   return attributes.length ? attributes : pathsOf(key).slice(0, 1);
 }
 
-/** For a handler that saw these paths of the updated item, or all of it: what their values were made from. */
-export function guardOfUpdated(
-  shown: Path[] | "all",
-  { current, key, changes }: { current: WireItem | undefined; key: WireItem; changes: Change[] },
-): Guard {
-  if (shown === "all" && !current) return guardOfItem(current, key);
-  const paths = shown === "all" ? [...pathsOf(current ?? {}), ...changes.map(({ path }): Path => [path[0]])] : shown;
-  return paths
-    .filter(([name]) => !Object.hasOwn(key, name))
-    .map(upToList)
-    .flatMap((path) => {
-      const replacement = changes.find((change) => startsWith(path, change.path));
-      if (replacement) return replacement.reads;
-      return [path, ...changes.filter((change) => startsWith(change.path, path)).flatMap(({ reads }) => reads)];
-    });
+/** For a handler that saw the whole updated item: all that it had, and the missing attributes that the update read. */
+export function guardOfUpdatedItem(current: WireItem | undefined, key: WireItem, changes: Change[]): Guard {
+  const missing = changes.flatMap(({ reads }) => reads).filter(([name]) => current && !attribute(current, name));
+  return [...guardOfItem(current, key), ...missing];
 }
 
-/**
- * Two updates that each add an attribute, and are shown the whole item, would both miss the other's: of two approvals,
- * neither would be the last. Only an attribute that both of them change can tell the loser.
- */
-export function guardOfAddition(current: WireItem | undefined, item: WireItem): Guard {
-  if (!current || Object.keys(item).every((name) => Object.hasOwn(current, name))) return [];
-  const changed = pathsOf(current).filter(([name]) => !equal(attribute(current, name), attribute(item, name)));
-  if (changed.length) return changed;
-  return doubt("the update only adds attributes and the whole item is shown: also change one, such as a timestamp");
-}
-
-const pathsOf = (item: WireItem): Path[] => Object.keys(item).map((name) => [name]);
-
-/** A removal shifts a list's members, so any one of them depends on the whole list. */
-function upToList(path: Path): Path {
-  const index = path.findIndex((step) => typeof step === "number");
-  return index < 0 ? path : (path.slice(0, index) as Path);
+export function pathsOf(item: WireItem): Path[] {
+  return Object.keys(item).map((name) => [name]);
 }
 
 /** The write, with the guard added to its own condition. */
@@ -87,7 +61,7 @@ export function guarded(
 }
 
 /** Adds a definition under a placeholder that the handler has not taken. */
-function define(definitions: WireInput, sign: "#" | ":", meaning: unknown): string {
+export function define(definitions: WireInput, sign: "#" | ":", meaning: unknown): string {
   let number = Object.keys(definitions).length;
   while (`${sign}g${number}` in definitions) number++;
   definitions[`${sign}g${number}`] = meaning;

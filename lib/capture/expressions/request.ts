@@ -2,7 +2,7 @@ import { type Condition, parseCondition } from "./condition.ts";
 import { checkApart, type Path } from "./paths.ts";
 import { Placeholders } from "./placeholders.ts";
 import { Reader } from "./reader.ts";
-import { doubt } from "./unsure.ts";
+import { doubt, orUnsure } from "./unsure.ts";
 import { type Change, parseUpdate } from "./update-grammar.ts";
 import { checkSize, normalItem, type WireInput, type WireItem } from "./values.ts";
 
@@ -33,6 +33,8 @@ const UPDATE_SETTINGS = {
 };
 const GET_SETTINGS = { ConsistentRead: [true, false], ReturnConsumedCapacity: ["NONE"] };
 
+const FIGURES = ["ReturnConsumedCapacity", "ReturnItemCollectionMetrics"];
+
 const EVERY_WRITE = ["TableName", "ConditionExpression", "ExpressionAttributeNames", "ExpressionAttributeValues"];
 const PARAMETERS = {
   Put: [...EVERY_WRITE, "Item"],
@@ -55,6 +57,14 @@ export function parseWrite(action: WriteAction, input: WireInput): Write {
   return { member, item, condition, changes };
 }
 
+/** Whether a member of a transaction can say all that this write says, so that DynamoDB judges the two alike. */
+export function isTransactable(action: WriteAction, input: WireInput): boolean {
+  const settings = action === "Update" ? UPDATE_SETTINGS : REPLY_SETTINGS;
+  const isUnderstood = orUnsure(() => withoutSettings(input, PARAMETERS[action], settings)).kind !== "unsure";
+  // An update alone may have no expression, and one in a transaction may not.
+  return isUnderstood && (action !== "Update" || input.UpdateExpression !== undefined);
+}
+
 /** What a get asks for: nothing, when it wants the whole item. */
 export function parseProjection(input: WireInput): { path: Path }[] | undefined {
   withoutSettings(input, PARAMETERS.Get, GET_SETTINGS);
@@ -75,6 +85,7 @@ function withoutSettings(input: WireInput, parameters: string[], settings: Recor
   for (const [name, value] of entries) {
     if (parameters.includes(name)) continue;
     if (!Object.hasOwn(settings, name)) doubt(`the parameter ${name} is legacy or unknown: use expressions`);
+    if (FIGURES.includes(name) && value !== "NONE") doubt(`${name} asks for figures that only DynamoDB has: remove it`);
     if (!settings[name]?.includes(value)) doubt(`${name} is not ${settings[name]?.join(" or ")}`);
   }
   return Object.fromEntries(entries.filter(([name]) => parameters.includes(name)));

@@ -13,7 +13,12 @@ import {
 } from "./values.ts";
 
 type KeyAttribute = { name: string; type: string | undefined; mostBytes: number };
-export type TableSchema = { keys: KeyAttribute[]; indexKeys: KeyAttribute[] };
+export type TableSchema = {
+  keys: KeyAttribute[];
+  indexKeys: KeyAttribute[];
+  /** The table may have indexes that `indexKeys` leaves out, so DynamoDB may reject a write that fits all of this. */
+  isPartial?: boolean;
+};
 
 const MOST_PARTITION_KEY_BYTES = 2048;
 const MOST_SORT_KEY_BYTES = 1024;
@@ -28,6 +33,16 @@ export function schemaOf(table: TableDescription): TableSchema {
     }));
   const indexes = [...(table.GlobalSecondaryIndexes ?? []), ...(table.LocalSecondaryIndexes ?? [])];
   return { keys: attributesOf(table), indexKeys: indexes.flatMap(attributesOf) };
+}
+
+/** What a `Key` that DynamoDB has accepted shows of its table. It does not show which attribute is the sort key. */
+export function schemaOfKey(key: WireItem): TableSchema {
+  const keys = Object.entries(key).map(([name, value]) => ({
+    name,
+    type: typeOf(value),
+    mostBytes: MOST_SORT_KEY_BYTES,
+  }));
+  return { keys, indexKeys: [], isPartial: true };
 }
 
 /** The item that a put, update, delete, check or get names. Within a table, equal keys (1.0 and 1) have one `id`. */

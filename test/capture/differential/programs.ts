@@ -1,22 +1,28 @@
 import { Random } from "../../simulation/random.ts";
 import { randomGet, randomWrite, slotsOf } from "./requests.ts";
+import { rivalOf } from "./rival.ts";
 import { times } from "./values.ts";
 
 const ACTIONS = ["Put", "Put", "Delete", "Update", "Update", "Update", "Update"];
 
 /**
- * A handler's calls, as stages that run one after another. The calls of a stage run at once. Most programs keep to what
- * capture can hold back (reads first, one write to an item), and the others make it step aside part of the way through.
+ * A handler's calls, as stages that run one after another. The calls of a stage run at once. `repeats` is the chance
+ * that a write is to an item which the program has already written, and that a read of any item follows it.
  */
-export function programOf(seed, tables) {
+export function programOf(seed, tables, repeats = 0.04) {
   const random = new Random(`program ${seed}`);
   const slots = slotsOf(random, seed, tables);
   const untouched = [...slots];
   const written = [];
+  const got = [];
+  let repeatsItem = false;
 
   function take(mayRepeat = true) {
-    const repeats = mayRepeat && written.length && random.chance(0.04);
-    if (repeats || !untouched.length) return random.pick(written);
+    const isRepeat = mayRepeat && written.length && random.chance(repeats);
+    if (isRepeat || !untouched.length) {
+      repeatsItem = true;
+      return random.pick(written);
+    }
     const [slot] = untouched.splice(random.between(0, untouched.length - 1), 1);
     written.push(slot);
     return slot;
@@ -52,6 +58,7 @@ export function programOf(seed, tables) {
   /** A read that the kit lets pass shows nothing of the evaluator, so its productions do not count. */
   function read() {
     const slot = random.pick(slots);
+    got.push(slot);
     if (random.chance(0.6)) return { operation: "GetItem", input: randomGet(random, slot).input };
     const input = {
       TableName: tables.ranged,
@@ -70,7 +77,8 @@ export function programOf(seed, tables) {
     else if (kind < 0.4 && untouched.length > 1) stages.push(times(2, () => single(take(false))));
     else stages.push([single(take())]);
     if (random.chance(0.25)) stages.push([{ operation: "GetItem", ...randomGet(random, written.at(-1)) }]);
-    if (random.chance(0.04)) stages.push([read()]);
+    if (random.chance(repeats)) stages.push([read()]);
   }
-  return { slots: slots.filter((slot) => slot === slots[0] || written.includes(slot)), stages };
+  const used = slots.filter((slot) => slot === slots[0] || written.includes(slot) || got.includes(slot));
+  return { slots: used, stages, repeatsItem, rival: rivalOf(seed, [...written, ...got], stages.length) };
 }

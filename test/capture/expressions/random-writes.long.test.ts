@@ -4,7 +4,7 @@ import { Random } from "../../simulation/random.ts";
 import { PRODUCTIONS } from "../differential/grammar.ts";
 import { randomGet, randomWrite, slotsOf } from "../differential/requests.ts";
 import { comparable, placesIn, times, toWire, typeOf, Values } from "../differential/values.ts";
-import { setUpWire } from "./wire.ts";
+import { readBack, setUpWire } from "./wire.ts";
 
 const { call, read, store, stop, tables, schemas } = await setUpWire();
 afterAll(stop);
@@ -51,9 +51,8 @@ test("an answer that is not unsure is DynamoDB's: the reply, the item, and the i
     }
     expect(comparable({ Attributes: outcome.attributes }), story).toEqual(comparable(reply));
     expect(comparable(outcome.item), story).toEqual(comparable(await read(slot)));
-    const back = outcome.readBack(get, schemas[slot.TableName]);
-    if (back.kind === "read")
-      expect(comparable({ Item: back.item }), story).toEqual(comparable(await call("GetItem", get)));
+    const back = readBack(outcome, slot.item, get, schemas[slot.TableName]);
+    if (back.commit) expect(comparable({ Item: back.item }), story).toEqual(comparable(await call("GetItem", get)));
   }
   if (SEEDS.length < 200) return;
   expect(PRODUCTIONS.filter((production) => !seen.has(production))).toEqual([]);
@@ -79,7 +78,7 @@ test("whatever another writer does meanwhile, a commit goes through only if all 
   for (const seed of SEEDS) {
     const { random, action, input, slot, get, outcome, story } = caseOf(seed);
     if (outcome.kind !== "applied") continue;
-    const back = random.chance(0.5) ? outcome.readBack(get, schemas[slot.TableName]) : {};
+    const back = random.chance(0.5) ? readBack(outcome, slot.item, get, schemas[slot.TableName]) : {};
     const commit = () => call("TransactWriteItems", { TransactItems: [back.commit ?? outcome.commit] });
     await store(slot, slot.item);
     expect(await commit(), story).toEqual({});

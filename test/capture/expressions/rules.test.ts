@@ -1,7 +1,7 @@
 import { afterAll, describe, expect, test } from "vitest";
 import { evaluateBlindWrite, evaluateWrite, isBlind, locate } from "../../../lib/capture/expressions/index.ts";
 import { comparable, times } from "../differential/values.ts";
-import { setUpWire } from "./wire.ts";
+import { readBack, setUpWire } from "./wire.ts";
 
 const { call, read, store, stop, tables, schemas } = await setUpWire();
 afterAll(stop);
@@ -59,14 +59,19 @@ describe("the guard", () => {
     { told: "UPDATED_OLD", change: { visits: N(8) }, commits: true },
     { told: "ALL_NEW", change: { visits: N(8) }, commits: false },
     { told: "ALL_NEW", change: { labels: undefined }, commits: false },
-    { told: "ALL_NEW", change: { holder: { S: "Ann" } }, commits: true },
+    { told: "ALL_NEW", change: { holder: { S: "Ann" } }, commits: false },
     { told: "ALL_OLD", change: { holder: { S: "Ann" } }, commits: false },
   ])("after $told and another writer's $change, commits: $commits", async ({ told, change, commits }) => {
     expect(await commitsAfter(spend(told).commit, change)).toBe(commits);
   });
 
   test("a read-back adds what it showed, and no more", async () => {
-    const { commit } = spend("UPDATED_NEW").readBack({ ...slot, ProjectionExpression: "stats.wins, nickname" }, schema);
+    const { commit } = readBack(
+      spend("UPDATED_NEW"),
+      ACCOUNT,
+      { ...slot, ProjectionExpression: "stats.wins, nickname" },
+      schema,
+    );
     expect(await commitsAfter(commit, { visits: N(8), stats: { M: { wins: N(1), losses: N(3) } } })).toBe(true);
     expect(await commitsAfter(commit, { stats: { M: { wins: N(2), losses: N(2) } } })).toBe(false);
     expect(await commitsAfter(commit, { nickname: { S: "Z" } })).toBe(false);
@@ -80,7 +85,7 @@ describe("the guard", () => {
       ACCOUNT,
       schema,
     );
-    const { commit } = check.readBack(slot, schema);
+    const { commit } = readBack(check, ACCOUNT, slot, schema);
     expect(await commitsAfter(check.commit, { visits: N(8) })).toBe(true);
     expect(await commitsAfter(commit, { visits: N(8) })).toBe(false);
     expect(await commitsAfter(commit, {})).toBe(true);
@@ -139,12 +144,12 @@ test.each([
 });
 
 test.each([
-  ["UPDATED_NEW of a nested path", update("ADD stats.wins :one", { ReturnValues: "UPDATED_NEW" }), /ALL_NEW/],
+  ["UPDATED_NEW of a nested path", update("ADD stats.wins :one", { ReturnValues: "UPDATED_NEW" }), /with a projection/],
   ["the size of text beyond ASCII", when("size(holder) > :one"), /not ASCII/],
   ["a copy of the wrong type into an index's key", update("SET tag = balance"), /wrong type/],
   ["NOT NOT", when("NOT NOT visits > :one"), /reserved word NOT/],
   ["SIZE as a name", update("SET size = :one"), /reserved word SIZE/],
-  ["capacity, which only DynamoDB can count", update("REMOVE a", { ReturnConsumedCapacity: "TOTAL" }), /not NONE/],
+  ["capacity, which only DynamoDB can count", update("REMOVE a", { ReturnConsumedCapacity: "TOTAL" }), /remove it/],
 ])("what only DynamoDB Local is known to answer so is unsure: %s", async (_, input, reason) => {
   expect(evaluate(input).reason).toMatch(reason);
   expect((await direct(input)).error).toBeUndefined();
@@ -209,13 +214,12 @@ test("a key has one id, however it is spelled", () => {
   expect(locate({ Key: { ...Key, sk: { S: "1" } } }, schema).kind).toBe("unsure");
 });
 
-test("a blind write needs no schema, and meets it when it is read back", () => {
+test("a blind write needs no schema, and must fit one that is known", () => {
   const input = put({ tag: N(1) });
   expect(isBlind("Put", { ...input, ReturnValues: "NONE" })).toBe(true);
   expect(isBlind("Put", { ...input, ReturnValues: "ALL_OLD" })).toBe(false);
   expect(evaluateBlindWrite("Put", input).commit).toEqual({ Put: input });
   expect(evaluateBlindWrite("Put", input, schema).reason).toMatch(/wrong type/);
-  expect(evaluateBlindWrite("Put", input).readBack(slot, schema).reason).toMatch(/wrong type/);
   expect(evaluateBlindWrite("Delete", { TableName, Key: { pk: { S: "" } } }).reason).toMatch(/empty/);
-  expect(evaluateBlindWrite("Delete", slot).readBack(slot, schema)).toEqual({ kind: "read", commit: { Delete: slot } });
+  expect(readBack(evaluateBlindWrite("Delete", slot), undefined, slot, schema)).toEqual({ commit: { Delete: slot } });
 });

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { startDynamoDbLocal } from "lambda-idempotency-kit/testing";
-import { schemaOf } from "../../../lib/capture/expressions/index.ts";
+import { afterCall, evaluateGet, locate, schemaOf, untouched } from "../../../lib/capture/expressions/index.ts";
 import { TABLES } from "../differential/requests.ts";
 
 /** DynamoDB Local with no SDK in between, as the evaluator sees it. A refusal is `{ error, Item }`. */
@@ -37,4 +37,12 @@ export async function setUpWire() {
     store: ({ TableName, Key }, Item) =>
       Item ? call("PutItem", { TableName, Item }) : call("DeleteItem", { TableName, Key }),
   };
+}
+
+/** The get's answer after a write's `outcome`, and the one action that then commits both. Empty if the kit is unsure. */
+export function readBack(outcome, stored, get, schema) {
+  const written = afterCall(untouched(get.TableName, locate(get, schema).key, stored), outcome);
+  const read = evaluateGet(get, written.image, schema);
+  const held = read.kind === "read" ? afterCall(written, read) : read;
+  return held.kind === "held" ? { item: read.item, commit: held.commit } : {};
 }

@@ -1,0 +1,50 @@
+// The calls that capture makes for itself. The handler is waiting, and stepping aside is always possible, so they give up early.
+import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import { within } from "../../base/time.ts";
+import { uncaptured } from "../../watch/context.ts";
+import type { RawResult } from "../../watch/types.ts";
+import type { WireInput } from "../expressions/index.ts";
+import { errorNameIn, readJson } from "./raw-reply.ts";
+
+const CALL_WITHIN_MS = 2000;
+/** The rest is for the handler's own call, and for the commit. */
+const SHARE_OF_TIME_LEFT = 1 / 4;
+const THROTTLES = ["ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded"];
+
+export type KitReply = { kind: "replied"; body: WireInput } | { kind: "failed"; name: string; body: WireInput };
+
+export interface KitCommand {
+  middlewareStack: { add(middleware: never, options: never): void };
+}
+
+/** Gives DynamoDB's own JSON, since the SDK drops an attribute named `__proto__` as it reads. Never rejects. */
+export async function callDynamoDb(
+  client: DynamoDBClient,
+  command: KitCommand,
+  remainingMs: number,
+): Promise<KitReply> {
+  let last: KitReply | undefined;
+  const keepReply = (next: (args: unknown) => Promise<RawResult>) => async (args: unknown) => {
+    last = undefined;
+    const result = await next(args);
+    const body = await readJson(result, client);
+    const name = errorNameIn(body);
+    last = result.response?.statusCode === 200 ? { kind: "replied", body } : { kind: "failed", name, body };
+    // The SDK would wait for seconds and try again. It does not repeat an error that it does not know.
+    if (THROTTLES.includes(name)) throw new Error("DynamoDB is throttling.");
+    return result;
+  };
+  command.middlewareStack.add(keepReply as never, { step: "deserialize", priority: "low" } as never);
+
+  const limitMs = Math.min(CALL_WITHIN_MS, remainingMs * SHARE_OF_TIME_LEFT);
+  try {
+    await within(limitMs, (abortSignal) => uncaptured(() => client.send(command as never, { abortSignal })));
+    return last ?? { kind: "failed", name: "a reply that did not come from DynamoDB", body: {} };
+  } catch (error) {
+    return last?.kind === "failed" ? last : { kind: "failed", name: `${(error as Error).name}`, body: {} };
+  }
+}
+
+export function isDenial(reply: KitReply): boolean {
+  return reply.kind === "failed" && reply.name === "AccessDeniedException";
+}
