@@ -1,7 +1,8 @@
-import { AttributeType, ProjectionType, Table } from "aws-cdk-lib/aws-dynamodb";
+import { AttributeType, type ITable, ProjectionType, Table } from "aws-cdk-lib/aws-dynamodb";
 import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
 import { Construct } from "constructs";
 import { OPEN_INDEX, OPEN_INDEX_ATTRIBUTES } from "../format/resume.ts";
+import { grantCaptureOn } from "./captured-tables.ts";
 import { type ResumeProps, Resumption } from "./resumption.ts";
 import { type ConfigurableFunction, expiringTable, grantOnTable, type KitTableProps } from "./tables.ts";
 
@@ -38,6 +39,26 @@ export class IdempotencyStore extends Construct {
     // A transaction has no permission of its own: each of its items counts as a put or an update.
     grantOnTable(fn, this.table, ["GetItem", "PutItem", "UpdateItem"]);
     fn.addEnvironment("IDEMPOTENCY_TABLE", this.table.tableName);
+  }
+
+  /**
+   * For a function with `capture`: grants it the store and the reads and checks that capture makes of `tables`, and
+   * tells it their keys. The handler's own writes still need their own grant.
+   *
+   * @example
+   * ```ts
+   * import type { ITable } from "aws-cdk-lib/aws-dynamodb";
+   * import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
+   * import type { IdempotencyStore } from "lambda-idempotency-kit/cdk";
+   *
+   * declare const store: IdempotencyStore, createOrder: LambdaFunction, orders: ITable;
+   * orders.grantWriteData(createOrder);
+   * store.grantCapture(createOrder, orders);
+   * ```
+   */
+  grantCapture(fn: ConfigurableFunction, ...tables: ITable[]): void {
+    this.grant(fn);
+    grantCaptureOn(fn, tables);
   }
 
   /**
