@@ -125,7 +125,7 @@ function workDone(history, { Entries, outbox }) {
   };
 }
 
-function report({ history, timeline, faults }, tables) {
+function report({ history, timeline, faults, tablePrefix }, tables) {
   const lineOf = ({ atMs, attempt, text }) =>
     `${(atMs / 1000).toFixed(3).padStart(12)} s  ${attempt ? `#${attempt.id} ${attempt.label}: ` : ""}${text}`;
   const violations = findViolations(history, tables).map(({ promise, message, attempts = [] }) => {
@@ -134,13 +134,14 @@ function report({ history, timeline, faults }, tables) {
     return { promise, message, timeline: timeline.filter(isRelevant).map(lineOf) };
   });
   const lines = timeline.map(lineOf);
+  const everything = JSON.stringify([lines, history.attempts.map(({ response }) => response), tables]);
   return {
     violations,
     faults,
     work: workDone(history, tables),
     timeline: lines,
-    /** Equal for equal runs. */
-    digest: hash("sha256", JSON.stringify([lines, history.attempts.map(({ response }) => response), tables])),
+    /** Equal for equal runs. A record names the tables that its run changed, and each round has its own. */
+    digest: hash("sha256", everything.replaceAll(tablePrefix, "")),
   };
 }
 

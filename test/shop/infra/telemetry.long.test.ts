@@ -119,6 +119,8 @@ test("every metric that the stack's dashboard and alarms name is one that the co
     await post(idempotent(kit.createOrder, kit.options), { key: "emits again" });
     await sweep(() => {});
     await playEveryOutcome(kit, () => telemetry);
+    const failing = idempotent(() => ({ statusCode: 502 }), { ...kit.options, ...telemetry, afterCrash: "hold" });
+    await post(failing, { key: "fails" });
   });
   const emitted = metrics.map(({ namespace, name, dimensions }) => ({ namespace, name, dimensions }));
   // The resumer's own are checked on its bundle, in deployment.long.test.ts.
