@@ -5,7 +5,7 @@ import { type IdempotencyOptions, idempotent } from "lambda-idempotency-kit";
 import { awsSdk } from "lambda-idempotency-kit/capture";
 import { crashAtEveryStep, type DynamoDbLocal, httpApiEvent } from "lambda-idempotency-kit/testing";
 
-export interface Doubles {
+interface Doubles {
   faults: number;
   /** The faults after which the customer had several orders, or was answered and had none. */
   wrong: number;
