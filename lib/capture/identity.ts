@@ -1,6 +1,6 @@
 // A pending write is committed by the kit's client. That is only the same write if it goes to the same place, with the same rights.
 import { within } from "../base/time.ts";
-import { uncaptured } from "../watch/context.ts";
+import { exempt } from "../watch/context.ts";
 import type { SdkCall, SdkClient } from "../watch/types.ts";
 
 const REFRESH_WITHIN_MS = 1000;
@@ -41,7 +41,7 @@ async function hasSameSource(kit: SdkClient, signer: SdkClient): Promise<boolean
 }
 
 async function accessKeyOf({ config }: SdkClient, options?: { forceRefresh: true }): Promise<string | undefined> {
-  const credentials = await uncaptured(async () => config.credentials(options)).catch(() => undefined);
+  const credentials = await exempt(async () => config.credentials(options)).catch(() => undefined);
   return credentials?.accessKeyId;
 }
 

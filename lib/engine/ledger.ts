@@ -14,7 +14,7 @@ export class Ledger {
   readonly #inDoubt = new Set<Trip>();
   readonly #made = new Set<string>();
   readonly #approaching = new Set<Promise<unknown>>();
-  #sdkCalls = 0;
+  #unfinished = 0;
 
   /** What the run changed, or may yet turn out to have changed. */
   get effects(): string[] {
@@ -42,11 +42,13 @@ export class Ledger {
     if (this.#made.size < MOST_NAMES) this.#made.add(name);
   }
 
-  expect(reachedGate: Promise<unknown>, finished: Promise<unknown>): void {
-    const approach: Promise<unknown> = reachedGate.then(() => this.#approaching.delete(approach));
-    this.#approaching.add(approach);
-    this.#sdkCalls++;
-    finished.then(() => this.#sdkCalls--);
+  expect(reachedGate: Promise<unknown> | undefined, finished: Promise<unknown>): void {
+    if (reachedGate) {
+      const approach: Promise<unknown> = reachedGate.then(() => this.#approaching.delete(approach));
+      this.#approaching.add(approach);
+    }
+    this.#unfinished++;
+    finished.then(() => this.#unfinished--);
   }
 
   get hasApproachingCalls(): boolean {
@@ -70,7 +72,7 @@ export class Ledger {
   }
 
   #isBusy(): boolean {
-    return this.#sdkCalls > 0 || [...this.#underWay].some((trip) => trip.isAwaited());
+    return this.#unfinished > 0 || [...this.#underWay].some((trip) => trip.isAwaited());
   }
 
   #hasSureEffect(): boolean {

@@ -1,7 +1,8 @@
 // One protected function inside another.
 import { invalidOptions } from "../base/checks.ts";
-import { currentContext } from "../watch/context.ts";
-import { type Departure, departure } from "../watch/gate.ts";
+import { currentContext, openRuns } from "../watch/context.ts";
+import { Departure, departure } from "../watch/gate.ts";
+import type { OutsideCall } from "../watch/types.ts";
 import { runBehind } from "./current.ts";
 import type { KeyedRequest } from "./identify.ts";
 
@@ -20,16 +21,20 @@ export function refuseSecondLayer({ invocation, settings, pk }: KeyedRequest): v
  * An inner attempt is one call of the outer run. It is an effect, because a second outer run might give it another key.
  * If its key is made from the outer's, a second run meets its record, so it is like a step, and counts as a read.
  */
-export function departureFromOuterRun({ scope }: KeyedRequest): Departure | undefined {
+export function departureFromOuterRun({ scope, source }: KeyedRequest): Departure | undefined {
   const context = currentContext();
-  if (!context?.run) return undefined;
-  const outer = runBehind(context.once);
+  const outer = runBehind(context?.once);
   const stableTexts = outer ? [outer.request.scope.key, ...outer.ids] : [];
-  return departure({
+  const call: OutsideCall = {
     name: `The protected function ${JSON.stringify(scope.operation)}`,
     isRead: stableTexts.some((text) => contains(scope.key, text)),
     why: "has a commit of its own. For one transaction, call a plain function that uses `currentRequest()`. If it is safe to repeat, call it inside `uncaptured`.",
-  });
+  };
+  if (context?.run) return departure(call);
+  if (context || !source.isCall) return undefined;
+  // A queue may have lost the context of the handler that called. Other functions' runs are taken for its neighbours.
+  const handlers = openRuns().filter((run) => !run.isCall);
+  return handlers.length ? new Departure(call, handlers, undefined) : undefined;
 }
 
 function contains(key: string, text: string): boolean {

@@ -16,6 +16,8 @@ const LONGEST_PAUSE_MS = 1000;
 
 export function canRerun({ request, number, isInStep }: RunView, cause: RerunCause): boolean {
   const hasTime = request.invocation.remainingMs() > LEAST_TIME_FOR_A_RUN_MS;
+  // Only capture undoes what a stopped run did to its event.
+  if (cause === "restart" && !request.settings.capture) return false;
   return hasTime && !request.runsOnce && !isInStep && number < MOST_RUNS[cause];
 }
 

@@ -40,6 +40,8 @@ export interface Source {
   asResult?(answer: unknown): Promise<unknown>;
   /** Someone who is waiting for the answer learns of a failure, and can try again under a new key. */
   hasClient?: boolean;
+  /** It is a call of a protected function, and not an event of Lambda's. */
+  isCall?: boolean;
   /** Says what is safe to store of the event. */
   isHttp?: boolean;
   /** Puts an outcome in the source's own terms: the value to return, or a throw. */

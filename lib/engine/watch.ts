@@ -41,6 +41,8 @@ export class Watch implements WatchedRun {
   #barrier: Promise<unknown> | undefined;
   /** The handler was told of writes that will never be made, or its record could not be marked. No effect may leave. */
   #isStopped = false;
+  #isCommittingWrites = false;
+  #wasMarkedBlocking = false;
   #refusals = 0;
   #afterEnding: AfterEnding | undefined;
   #lateProtection: Promise<boolean> | undefined;
@@ -54,6 +56,10 @@ export class Watch implements WatchedRun {
 
   get isOpen(): boolean {
     return this.#afterEnding === undefined;
+  }
+
+  get isCall(): boolean {
+    return this.#run.request.source.isCall === true;
   }
 
   get hasRefused(): boolean {
@@ -89,7 +95,7 @@ export class Watch implements WatchedRun {
     return this.captured?.carry(call, send) ?? send();
   }
 
-  expect(reachedGate: Promise<unknown>, finished: Promise<unknown>): void {
+  expect(reachedGate: Promise<unknown> | undefined, finished: Promise<unknown>): void {
     this.#ledger.expect(reachedGate, finished);
   }
 
@@ -102,7 +108,7 @@ export class Watch implements WatchedRun {
     const { call } = trip;
     const isOwn = trip.owner === this;
     // Under capture, a call of this kind that is not surely the run's own would end capturing for every request.
-    if (this.captured && !isOwn) return undefined;
+    if (this.captured && !isOwn && !call.isNativeDriver) return undefined;
     if (this.isOpen && !this.#isStopped && (this.#barrier ? this.#waitsForBarrier(call) : this.#mustWait(call))) {
       this.#onUnholdable(call, isOwn);
     }
@@ -212,7 +218,9 @@ export class Watch implements WatchedRun {
     return this.holdCallsDuring(() =>
       this.#engineContext.runInAsyncScope(async () => {
         const wasCapturing = this.captured?.isCapturing;
+        this.#isCommittingWrites = this.pendingCalls.length > 0;
         const obstacle = await this.#writeMark(call, known);
+        this.#isCommittingWrites = false;
         if (obstacle) this.stop(obstacle);
         else if (wasCapturing) this.captured?.onSteppedAside(call);
       }),
@@ -245,15 +253,27 @@ export class Watch implements WatchedRun {
     return undefined;
   }
 
-  /** The call would leave before the mark, so the run is stopped, and the next one is marked before it starts. */
+  /**
+   * The call would leave before an ordinary mark, so the thread waits for one. Where that cannot be, the run is stopped,
+   * and the next one is marked before it starts.
+   */
   #onUnholdable(call: OutsideCall, isOwn: boolean): void {
-    const { request } = this.#run;
+    const { request, attempt } = this.#run;
+    const overtakesWrites = this.pendingCalls.length > 0 || this.#isCommittingWrites;
     // Under capture, the next request gets its chance to be atomic wherever a second run is cheap.
-    const isRerunCheap = canRerun(this.#run, "restart") && !this.#barrier && request.settings.afterCrash !== "hold";
-    if (!this.captured || !isRerunCheap) request.settings.habits.unholdableCall = call;
-    const overtakesWrite = this.#needsMark() || this.pendingCalls.length > 0 || this.#barrier !== undefined;
+    const isRerunCheap =
+      canRerun(this.#run, "restart") && !this.#isCommittingWrites && request.settings.afterCrash !== "hold";
+    if (!this.captured || (overtakesWrites && !isRerunCheap)) request.settings.habits.unholdableCall = call;
+
+    const isMarked = !this.#needsMark() || this.#wasMarkedBlocking;
+    if (!overtakesWrites && isMarked) return;
     // Code that is not the handler's has nobody to run it again. Nor has code that goes on after the handler.
-    if (!overtakesWrite || !isOwn || this.#run.hasEnded) return;
+    const canStop = isOwn && !this.#run.hasEnded;
+    if (!overtakesWrites || (!canStop && !isMarked)) {
+      this.#wasMarkedBlocking = request.table.markBlocking(attempt.record, { names: [call.name], known: "first" });
+      if (this.#wasMarkedBlocking) return;
+    }
+    if (!canStop) return;
     const otherwise = retryLater("outcome_unknown", "This request was stopped before it had changed anything.");
     this.stop({ kind: "restart", reason: "unholdable_call", call, otherwise });
   }
@@ -272,7 +292,10 @@ export class Watch implements WatchedRun {
 
   #refusal({ name }: OutsideCall): Error {
     this.#refusals++;
-    return new IdempotencyError("attempt_ended", `${name} was not sent: this run of the handler is over.`);
+    return new IdempotencyError(
+      "attempt_ended",
+      `${name} was not sent: this run of the handler is over. If a module keeps the promise of this call, make it inside \`uncaptured\`.`,
+    );
   }
 
   /** The other half of the time is for ending the attempt. */

@@ -2,7 +2,7 @@ import { checkNumber, type Untyped } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import { lambdaContext } from "../testing/events.ts";
-import { uncaptured } from "../watch/context.ts";
+import { exempt } from "../watch/context.ts";
 
 type Handler = (event: Untyped, context: Untyped) => unknown;
 
@@ -35,6 +35,6 @@ export function lambdaOf<Settings>(listedAs: string, given: LocalFunction<Settin
     settings,
     // On Lambda each function has its own process, so what one does must not count against another's run.
     invoke: (event) =>
-      within(timeoutMs, () => uncaptured(() => handler(event, lambdaContext({ functionName: name, timeoutMs })))),
+      within(timeoutMs, () => exempt(() => handler(event, lambdaContext({ functionName: name, timeoutMs })))),
   };
 }

@@ -1,5 +1,5 @@
 import { setTimeout } from "node:timers/promises";
-import { uncaptured } from "../watch/context.ts";
+import { exempt } from "../watch/context.ts";
 
 export interface Poller {
   /** One more call of the work, after the one under way. Says whether it found anything to do. */
@@ -16,7 +16,7 @@ export function poll(work: () => Promise<unknown>, restMs = 200): Poller {
 
   function runNow(): Promise<boolean> {
     // The runner stands for AWS here, so its calls are no handler's effects.
-    latest = latest.then(async () => !signal.aborted && (await uncaptured(work).catch(console.error)) === true);
+    latest = latest.then(async () => !signal.aborted && (await exempt(work).catch(console.error)) === true);
     return latest;
   }
   async function loop(): Promise<void> {

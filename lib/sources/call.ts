@@ -10,7 +10,7 @@ import { eventSource } from "./messages/source.ts";
 export function callSource(event: unknown, args: unknown[], settings: Settings): Source {
   // `f(a)` and `f(a, undefined)` are one call.
   const input = args.slice(0, args.findLastIndex((arg) => arg !== undefined) + 1);
-  return { ...eventSource(undefined, settings), event, payload: () => payloadOf(input) };
+  return { ...eventSource(undefined, settings), event, isCall: true, payload: () => payloadOf(input) };
 }
 
 function payloadOf(input: unknown[]): Payload {

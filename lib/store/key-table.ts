@@ -10,12 +10,14 @@ import {
   type Update,
   UpdateItemCommand,
 } from "@aws-sdk/client-dynamodb";
-import { convertToAttr } from "@aws-sdk/util-dynamodb";
+import { convertToAttr, marshall } from "@aws-sdk/util-dynamodb";
 import { IdempotencyError } from "../base/errors.ts";
+import { usableMs } from "../base/time.ts";
 import type { Item } from "../format/item.ts";
-import { type KeyRecord, openShardOf, READABLE_FORMATS, RECORD_FORMAT } from "../format/record.ts";
+import { type Effects, type KeyRecord, openShardOf, READABLE_FORMATS, RECORD_FORMAT } from "../format/record.ts";
 import type { Changes } from "../format/transitions.ts";
-import { uncaptured } from "../watch/context.ts";
+import { exempt } from "../watch/context.ts";
+import { callBlocking, prepareBlockingCalls } from "./blocking-call.ts";
 import type { Layout, SharedTable } from "./layout.ts";
 import { decodeRecord, layoutOf, WITHOUT_UNDEFINED } from "./layout.ts";
 import type { CallLimit, Stake } from "./retry.ts";
@@ -43,6 +45,7 @@ interface Caller {
 }
 
 const LATE_WRITE_MS = 3000;
+const BLOCKING_WRITE_MS = 5000;
 
 /** An expired record of any other format is never overwritten. */
 const FORMATS: Item = Object.fromEntries(READABLE_FORMATS.map((format) => [`:format${format}`, { N: `${format}` }]));
@@ -57,6 +60,7 @@ export class KeyTable {
   constructor(client: DynamoDBClient, table: string | SharedTable | undefined, caller: Caller = {}) {
     this.#client = client;
     this.#table = table;
+    prepareBlockingCalls(client);
     this.#caller = caller;
     this.layout = layoutOf(table);
   }
@@ -123,10 +127,48 @@ export class KeyTable {
     return this.#write(next, { Update }, actions, "finished work");
   }
 
+  /**
+   * Marks a record while the thread waits, and says whether it did. Other writes of the attempt may be in flight, so
+   * this one leaves the fence alone. The condition on the lease keeps it from slipping in under a takeover.
+   */
+  markBlocking(record: KeyRecord, effects: Effects): boolean {
+    const { name, key, attribute } = this.layout;
+    const members = [
+      "afterCrash",
+      "effects",
+      "openShard",
+      "expiresAt",
+      "generation",
+      "attempt",
+      "status",
+      "leaseEndsAtMs",
+    ];
+    const timeoutMs = Math.min(BLOCKING_WRITE_MS, usableMs(this.#caller.remainingMs?.() ?? Infinity));
+    const values = {
+      ":afterCrash": "hold",
+      ":effects": effects,
+      ":openShard": openShardOf({ ...record, afterCrash: "hold" }),
+      ":generation": record.generation,
+      ":attempt": record.attempt,
+      ":status": "processing",
+      ":now": Date.now(),
+    };
+    const input = {
+      TableName: name,
+      Key: key(record.pk),
+      UpdateExpression: "SET #afterCrash = :afterCrash, #effects = :effects, #openShard = :openShard REMOVE #expiresAt",
+      ConditionExpression:
+        "#generation = :generation AND #attempt = :attempt AND #status = :status AND #leaseEndsAtMs > :now",
+      ExpressionAttributeNames: Object.fromEntries(members.map((member) => [`#${member}`, attribute(member)])),
+      ExpressionAttributeValues: marshall(values, WITHOUT_UNDEFINED),
+    };
+    return callBlocking(this.#client, "UpdateItem", input, timeoutMs);
+  }
+
   /** `undefined` once they are written. With no fence, they are sent only once. */
   async sendWithoutRecord(TransactItems: TransactWriteItem[]): Promise<NotWritten | undefined> {
     try {
-      await uncaptured(() => this.#client.send(new TransactWriteItemsCommand({ TransactItems })));
+      await exempt(() => this.#client.send(new TransactWriteItemsCommand({ TransactItems })));
       return undefined;
     } catch (error) {
       if (failureKind(error as DynamoDbError) !== "condition") throw error;

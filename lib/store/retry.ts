@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { CancellationReason } from "@aws-sdk/client-dynamodb";
 import { usableMs, within } from "../base/time.ts";
 import type { Item } from "../format/item.ts";
-import { uncaptured } from "../watch/context.ts";
+import { exempt } from "../watch/context.ts";
 
 export interface DynamoDbError extends Error {
   code?: string;
@@ -65,7 +65,7 @@ export async function sendWithRetries<Output>(
     try {
       const limitMs = Math.min(CALL_WITHIN_MS, usableMs(remainingMs()));
       // The kit's own calls are no run's effects.
-      return { kind: "sent", output: await within(limitMs, (abortSignal) => uncaptured(() => send({ abortSignal }))) };
+      return { kind: "sent", output: await within(limitMs, (abortSignal) => exempt(() => send({ abortSignal }))) };
     } catch (thrown) {
       const error = thrown as DynamoDbError;
       const kind = failureKind(error);

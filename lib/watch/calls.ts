@@ -1,13 +1,21 @@
 // Says what a call is: a read, an effect, or none of the kit's business. docs/watching.md has the same lists.
 import { awsCallOnTheWire } from "./aws.ts";
-import { currentContext, shared } from "./context.ts";
+import { currentContext, shared, type WireRequest } from "./context.ts";
 import { isTelemetry } from "./telemetry.ts";
 import type { HttpRequest, OutsideCall } from "./types.ts";
 
 /** A CONNECT only opens a tunnel. The request inside it is judged by itself. */
 const READ_METHODS = ["GET", "HEAD", "OPTIONS", "CONNECT"];
 const REJECTION_STATUSES = [400, 401, 403, 404, 422, 429];
-const CONNECTION_ERRORS = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"];
+const ERRORS_BEFORE_SENDING = [
+  "ECONNREFUSED",
+  "ENOTFOUND",
+  "EAI_AGAIN",
+  "ERR_INVALID_CHAR",
+  "UND_ERR_CONNECT_TIMEOUT",
+  "UND_ERR_INVALID_ARG",
+  "UND_ERR_NOT_SUPPORTED",
+];
 /** These OAuth grants can be made any number of times. An authorization code or a refresh token is used up. */
 const REPEATABLE_GRANTS = ["client_credentials", "urn:ietf:params:oauth:grant-type:jwt-bearer"];
 
@@ -29,9 +37,11 @@ export function isRejection({ isAwsApi }: OutsideCall, status: number): boolean 
   return REJECTION_STATUSES.includes(status);
 }
 
-export function isConnectionError(error: unknown): boolean {
+/** For a call that failed. Where a stand-in for the network took it, no request was seen, and only the error can tell. */
+export function mayHaveArrived(wireRequests: WireRequest[], error: unknown): boolean {
+  if (wireRequests.length) return wireRequests.some(({ wasSent }) => wasSent);
   const { code, syscall } = (error ?? {}) as NodeJS.ErrnoException;
-  return syscall === "connect" || CONNECTION_ERRORS.includes(`${code}`);
+  return syscall !== "connect" && !ERRORS_BEFORE_SENDING.includes(`${code}`);
 }
 
 function asksForToken({ path, body }: HttpRequest): boolean {

@@ -1,8 +1,17 @@
 // Where the calls of AWS SDK v3 clients come to the kit: below every middleware and retry, serialised and signed.
 import { Readable } from "node:stream";
 import { sdkCall } from "./aws.ts";
-import { isConnectionError, isRejection } from "./calls.ts";
-import { type Context, currentContext, inContext, openRuns, patchOnce, shared, uncaptured } from "./context.ts";
+import { isRejection, mayHaveArrived } from "./calls.ts";
+import {
+  type Context,
+  currentContext,
+  exempt,
+  inContext,
+  openRuns,
+  patchOnce,
+  shared,
+  type WireRequest,
+} from "./context.ts";
 import { departure, mayBeWatched } from "./gate.ts";
 import type { RawResult, SdkCall, SdkClient } from "./types.ts";
 
@@ -64,7 +73,7 @@ function sendWatched(
 function hideCredentialProvider({ config }: SdkClient): void {
   const provider = config.credentials;
   if (typeof provider !== "function" || shared().patched.has(provider)) return;
-  config.credentials = Object.assign((...args: unknown[]) => uncaptured(() => provider(...args)), provider);
+  config.credentials = Object.assign((...args: unknown[]) => exempt(() => provider(...args)), provider);
   // The SDK's setter may have wrapped it once more.
   shared().patched.add(config.credentials);
 }
@@ -105,13 +114,14 @@ async function passGate(
   const trip = outside && !call.signal?.aborted ? departure({ ...outside, ...answer }, context) : undefined;
   await trip?.askToLeave();
   onGate();
+  const wireRequests: WireRequest[] = [];
   try {
-    const result = await uncaptured(() => context?.run?.carry(call, send) ?? send());
+    const result = await exempt(() => context?.run?.carry(call, send) ?? send(), wireRequests);
     trip?.end(!isRejection(trip.call, result.response?.statusCode ?? 0));
     emitInContext(result.response?.body, context);
     return result;
   } catch (error) {
-    trip?.end(!isConnectionError(error));
+    trip?.end(mayHaveArrived(wireRequests, error));
     throw error;
   }
 }

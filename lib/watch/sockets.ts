@@ -2,7 +2,7 @@
 import { type EventEmitter, errorMonitor } from "node:events";
 import type { ClientRequest } from "node:http";
 import { Socket } from "node:net";
-import { currentContext, inContext, patchOnce, shared } from "./context.ts";
+import { type Context, currentContext, inContext, patchOnce, shared } from "./context.ts";
 import { type Departure, departure, departureOfAnyRun } from "./gate.ts";
 import { departureOfRequest, watchReplies } from "./node-http.ts";
 import { changesNothing } from "./other-protocols.ts";
@@ -26,7 +26,8 @@ const MOST_BYTES_READ = 65_536;
 
 /** For each connection that is not HTTP, the writes that have had no reply yet. */
 const otherConnections = new WeakMap<Socket, Departure[]>();
-const dialled = new WeakSet<Socket>();
+/** The sockets that have connected to something, each with the context in which it did. */
+const dialled = new WeakMap<Socket, Context | undefined>();
 
 export function watchSockets(): void {
   const { prototype } = Socket;
@@ -46,7 +47,7 @@ export function watchSockets(): void {
     };
     prototype.connect = function (this: Socket, ...args: unknown[]): Socket {
       const socket = Reflect.apply(connect, this, args);
-      dialled.add(this);
+      dialled.set(this, currentContext());
       noteConnecting(this);
       return socket;
     };
@@ -89,6 +90,7 @@ function askToWrite(socket: NodeSocket, chunks: Chunk[]): Promise<unknown> | und
 
   const written = (): string => startOf(chunks);
   const request = socket._httpMessage;
+  if (request) noteWireRequest(socket);
   const trip = request ? departureOfRequest(request, written) : departureOfOtherWrite(socket, written);
   if (trip && !isConnected(socket)) {
     onceConnected(socket, (hasConnected) => {
@@ -97,6 +99,18 @@ function askToWrite(socket: NodeSocket, chunks: Chunk[]): Promise<unknown> | und
     });
   }
   return trip?.askToLeave();
+}
+
+/** For the SDK, which judges a failed call by whether any of it can have left. */
+function noteWireRequest(socket: NodeSocket): void {
+  const wireRequests = currentContext()?.wireRequests;
+  if (!wireRequests || wireRequests.length) return;
+  const wire = { wasSent: isConnected(socket), isComplete: true };
+  wireRequests.push(wire);
+  if (wire.wasSent) return;
+  onceConnected(socket, (hasConnected) => {
+    wire.wasSent = hasConnected;
+  });
 }
 
 function departureOfOtherWrite(socket: NodeSocket, written: () => string): Departure | undefined {
@@ -132,8 +146,10 @@ function adopt(socket: Socket): void {
     const pass = (): boolean => Reflect.apply(emit, socket, [name, ...args]);
     if (name !== "data" && name !== "readable" && name !== "close") return pass();
     const answered = unanswered.splice(0);
+    // A step that opens a connection talks over it in replies' listeners, as a handshake or SMTP does.
+    const dialler = dialled.get(socket);
     try {
-      return inContext(undefined, pass);
+      return inContext(dialler?.isStep && dialler.isExempt ? dialler : undefined, pass);
     } finally {
       for (const trip of answered) trip.end();
     }

@@ -8,6 +8,8 @@ export interface OutsideCall {
   isOnlyConnecting?: boolean;
   /** It is written to a connection that is not HTTP, on which one caller cannot be told from another. */
   isOnSharedConnection?: boolean;
+  /** It stands for all that a driver which has just been loaded will send. */
+  isNativeDriver?: boolean;
   /** AWS itself answers it, and not someone's code behind a gateway. */
   isAwsApi?: boolean;
   /** Why capture cannot keep the call, and the cure, where there is more to say than the usual. */
@@ -81,6 +83,8 @@ export interface WatchedRun {
   readonly hasRefused: boolean;
   /** The run whose handler called this one's protected function. */
   readonly enclosing: WatchedRun | undefined;
+  /** It is the run of an `idempotentFunction`. */
+  readonly isCall: boolean;
   hasTimedOut(): boolean;
   /** Resolves when the call may leave, and rejects if it never may. Gives `undefined` where it need not wait. */
   admit(trip: Trip): Promise<void> | undefined;
@@ -88,8 +92,8 @@ export interface WatchedRun {
   admitAtOnce(trip: Trip): Error | undefined;
   /** The call is over. */
   settle(trip: Trip): void;
-  /** An SDK call has begun. It takes several turns to reach the gate, and may be sent more than once. */
-  expect(reachedGate: Promise<unknown>, finished: Promise<unknown>): void;
+  /** Work has begun that may lead to calls. An SDK call takes several turns to reach the gate, and may be sent twice. */
+  expect(reachedGate: Promise<unknown> | undefined, finished: Promise<unknown>): void;
   /** Capture's turn to answer the call in process. `undefined` where nothing is being captured. */
   answer(call: SdkCall): Promise<Answer> | undefined;
   /** Makes a call that may leave, by `send`. */

@@ -2,7 +2,7 @@
 import { subscribe } from "node:diagnostics_channel";
 import type { Socket } from "node:net";
 import { httpCall, isRejection } from "./calls.ts";
-import { currentContext } from "./context.ts";
+import { currentContext, type WireRequest } from "./context.ts";
 import { type Departure, departure, mayBeWatched } from "./gate.ts";
 import type { HttpRequest } from "./types.ts";
 
@@ -26,7 +26,6 @@ interface UndiciEvent {
 interface Watched {
   trip: Departure;
   cleared: Promise<unknown> | undefined;
-  wasSent: boolean;
 }
 
 /** What the next write to a socket must wait for, and whether the socket still speaks HTTP after it. */
@@ -37,17 +36,20 @@ export interface UndiciSocket {
 
 export const undiciSockets: WeakMap<Socket, UndiciSocket> = new WeakMap();
 const watched = new WeakMap<UndiciRequest, Watched>();
-const completed = new WeakSet<UndiciRequest>();
+const wires = new WeakMap<UndiciRequest, WireRequest>();
 
 export function watchUndici(): void {
   on("request:create", ({ request }) => {
-    currentContext()?.onWireRequest?.(() => completed.has(request));
+    const wire = { wasSent: false, isComplete: false };
+    wires.set(request, wire);
+    currentContext()?.wireRequests?.push(wire);
     const trip = mayBeWatched() ? departure(httpCall(describe(request))) : undefined;
-    if (trip) watched.set(request, { trip, cleared: trip.askToLeave(), wasSent: false });
+    if (trip) watched.set(request, { trip, cleared: trip.askToLeave() });
   });
   on("client:sendHeaders", ({ request, socket }) => {
     const found = watched.get(request);
-    if (found) found.wasSent = true;
+    const wire = wires.get(request);
+    if (wire) wire.wasSent = true;
     // With pipelining, one write can hold several requests.
     const waits = [undiciSockets.get(socket)?.cleared, found?.cleared].filter(Boolean);
     undiciSockets.set(socket, {
@@ -63,9 +65,9 @@ export function watchUndici(): void {
   });
   for (const name of ["request:trailers", "request:error"]) {
     on(name, ({ request }) => {
-      completed.add(request);
-      const found = watched.get(request);
-      found?.trip.end(found.wasSent);
+      const wire = wires.get(request);
+      if (wire) wire.isComplete = true;
+      watched.get(request)?.trip.end(wire?.wasSent);
     });
   }
 }

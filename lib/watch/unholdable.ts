@@ -1,6 +1,7 @@
 // HTTP/2, child processes, workers and some drivers send from native code, where nothing can be held back.
 import childProcess, { ChildProcess } from "node:child_process";
 import { subscribe } from "node:diagnostics_channel";
+import type { EventEmitter } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import http2, { type ClientHttp2Session, type ClientHttp2Stream, type OutgoingHttpHeaders } from "node:http2";
 import { syncBuiltinESMExports } from "node:module";
@@ -39,14 +40,17 @@ export function watchUnholdable(): void {
 }
 
 export function hasOpenSession(): boolean {
+  return shared().sessions.size > 0;
+}
+
+function noteSession(session: EventEmitter): void {
   const { sessions } = shared();
-  for (const session of sessions) if (session.destroyed) sessions.delete(session);
-  return sessions.size > 0;
+  if (!sessions.has(session)) session.once("close", () => sessions.delete(session));
+  sessions.add(session);
 }
 
 function watchHttp2(): void {
-  const { sessions } = shared();
-  for (const socket of activeSockets().filter(carriesHttp2)) sessions.add(socket);
+  for (const socket of activeSockets().filter(carriesHttp2)) noteSession(socket);
 
   // Node exports neither the class of sessions nor that of streams.
   const sample = http2.connect("http://127.0.0.1", { createConnection: () => new PassThrough() });
@@ -56,7 +60,7 @@ function watchHttp2(): void {
 
   around(http2, "connect", (connect) => {
     const session = connect() as ClientHttp2Session;
-    if (!currentContext()?.isExempt && !isExporting()) sessions.add(session);
+    if (!currentContext()?.isExempt && !isExporting()) noteSession(session);
     return session;
   });
   around(Object.getPrototypeOf(sample), "request", (request, session, [headers]) =>
@@ -83,7 +87,7 @@ function openStream(
   const described = httpCall({ method: header(":method") ?? "GET", host: "", path, header, body: () => "" });
   const isExempt = !described || currentContext()?.isExempt || isExporting();
   if (isExempt) shared().sessions.delete(session);
-  else if (!described.isRead) shared().sessions.add(session);
+  else if (!described.isRead) noteSession(session);
 
   const trip = isExempt ? undefined : departure(callThrough("an HTTP/2 connection", described.isRead));
   trip?.leaveAtOnce();
@@ -96,7 +100,8 @@ function openStream(
     trip.wasCarriedOut ??= !isRejection(trip.call, reply[":status"] ?? 0);
     if (!described?.isRead) harmlessStreams.delete(stream);
   });
-  return stream.once("close", () => trip.end());
+  // A stream is pending until its session has connected.
+  return stream.once("close", () => trip.end(!stream.pending));
 }
 
 function watchProcessesAndThreads(): void {
@@ -138,10 +143,14 @@ function watchNativeDrivers(): void {
     const driver = driverAmong(`${path}`);
     if (!driver) return loaded;
     shared().nativeDriver = driver;
-    // The driver's calls cannot be seen, let alone refused, so the runs that are open are marked as it connects.
-    const trip = new Departure(callThrough(driver), openRuns(), undefined);
-    trip.askToLeave();
-    trip.wasCarriedOut = true;
+    // The driver's calls cannot be seen, let alone refused, so the runs that are open are marked before it makes any.
+    const trip = new Departure({ ...callThrough(driver), isNativeDriver: true }, openRuns(), undefined);
+    try {
+      trip.leaveAtOnce();
+    } catch {
+      // A run that was stopped has been refused. Failing the load for it would break the driver for every request.
+    }
+    trip.end();
     return loaded;
   });
 }

@@ -176,6 +176,40 @@ describe("other HTTP", () => {
     expect(await runsAgainAfter(() => fetch(url + path, init))).toBe(runs);
   });
 
+  test.each([
+    ["an aborted signal", { signal: AbortSignal.abort() }],
+    ["a header that it refuses", { headers: { "transfer-encoding": "chunked" } }],
+  ])("a fetch with %s was not carried out", async (_name, more) => {
+    const { url } = await answering(200);
+    expect(await runsAgainAfter(() => fetch(url, { method: "POST", body: "a", ...more }))).toBe(true);
+  });
+
+  test.each([
+    ["fetch", CHARGES.fetch],
+    ["axios", CHARGES.axios],
+    ["the AWS SDK", (server) => new SNSClient(aws(server)).send(new PublishCommand({ Message: "a" }))],
+  ])("a call through %s whose TLS handshake fails was not carried out", async (_name, send) => {
+    const port = await listen(createServer((socket) => socket.end("This is not TLS.")));
+    expect(await runsAgainAfter(() => send({ url: `https://127.0.0.1:${port}` }))).toBe(true);
+  });
+
+  test("a fetch keeps headers that are given as an iterator", async () => {
+    const tokens = [];
+    const { url } = await startServer(({ headers }) => tokens.push(headers.authorization));
+    const headers = new Map([["authorization", "Bearer a"]]).entries();
+    await protect(() => fetch(url, { method: "POST", headers }).then(() => CREATED)).send();
+    expect(tokens).toEqual(["Bearer a"]);
+  });
+
+  test("a put in the generator of an upload counts, although the upload is refused", async () => {
+    const { url } = await answering(429);
+    async function* rows() {
+      await save("a");
+      yield Buffer.from("row");
+    }
+    expect(await runsAgainAfter(() => fetch(url, { method: "POST", duplex: "half", body: rows() }))).toBe(false);
+  });
+
   test("a server in the process answers its own clients without a mark", async () => {
     const port = await listen(createHttpServer((_request, response) => response.end("ok")));
     expect(await runsAgainAfter(() => fetch(`http://127.0.0.1:${port}`).then((reply) => reply.text()))).toBe(true);
@@ -202,6 +236,18 @@ describe("a connection that is not HTTP", () => {
   test("that is refused was not carried out", async () => {
     const { port } = await closedServer();
     expect(await runsAgainAfter(() => say(port, "INSERT"))).toBe(true);
+  });
+
+  test("that a step opens, and talks over from replies' listeners, is no effect", async () => {
+    const port = await echo();
+    const run = () =>
+      new Promise((done) => {
+        const socket = connect(port, "127.0.0.1");
+        socket
+          .once("data", () => socket.once("data", () => done(socket.destroy() && "sent")).write("DATA"))
+          .write("HELO");
+      });
+    expect(await runsAgainAfter((once) => once.step("mail", { run, recover: () => "unknown" }))).toBe(true);
   });
 
   test("counts although it was opened inside `uncaptured`, and writes from a reply's listener", async () => {

@@ -32,18 +32,11 @@ test.each([
   ["Middy 7", "a put"],
   ["Middy 6", "a put through Bluebird"],
   ["Middy 7", "Stripe's SDK"],
+  ["Middy 6", "execFileSync"],
+  ["Middy 7", "HTTP/2"],
   ["Middy 7", "HTTP/2, on a session opened at load"],
 ])("under %s with no options, a death after %s holds the key", async (way, call) => {
   const { send, effects } = await play(way, call);
-  expect(await send(true)).toEqual(KILLED);
-  expect(await send(false)).toMatchObject({ code: "outcome_unknown" });
-  expect(await effects()).toBe(1);
-});
-
-test.each(UNHOLDABLE)("the middleware stops before %s, and the retry is marked in another process", async (call) => {
-  const { send, effects } = await play("Middy 6", call);
-  expect(await send(false)).toMatchObject({ status: 503 });
-  expect(await effects()).toBe(0);
   expect(await send(true)).toEqual(KILLED);
   expect(await send(false)).toMatchObject({ code: "outcome_unknown" });
   expect(await effects()).toBe(1);

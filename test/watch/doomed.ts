@@ -43,8 +43,10 @@ const CALLS = {
   "HTTP/2, on a session opened at load": () => postOver(session),
   execFileSync: () => execFileSync(process.execPath, ["-e", postScript]),
   "a worker": async () => {
-    const [code] = await once(new Worker(postScript, { eval: true, execArgv: [] }), "exit");
-    if (code) throw new Error("The worker was ended.");
+    const workerData = new Int32Array(new SharedArrayBuffer(4));
+    const script = `${postScript}.then(() => (require("worker_threads").workerData[0] = 1))`;
+    await once(new Worker(script, { eval: true, execArgv: [], workerData }), "exit");
+    if (!workerData[0]) throw new Error("The worker was ended before its call.");
   },
   pg: () =>
     new pg.Pool({ host: "127.0.0.1", user: "test", database: "postgres", ssl: false, ...job.postgres }).query(
@@ -60,8 +62,10 @@ async function work() {
   return { statusCode: 201, body: '{"code":"created"}' };
 }
 
-// The lease is over at once, so that the retry need not wait for it.
-const options = { client, table, observe() {}, leaseSeconds: 0.001, capture: job.captures ? awsSdk() : undefined };
+// A retry comes after the lease has ended.
+const { now } = Date;
+if (!job.dies) Date.now = () => now() + 600_000;
+const options = { client, table, observe() {}, capture: job.captures ? awsSdk() : undefined };
 const WAYS = {
   "the wrapper": () => idempotent(work, options),
   "Middy 6": () => middy6().use(idempotency(options)).handler(work),

@@ -1,16 +1,19 @@
 // Calls that leave from native code.
-import { execFileSync } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { copyFileSync, mkdtempSync, rmSync } from "node:fs";
+import { copyFileSync, mkdtempSync, readdirSync, rmSync, stat } from "node:fs";
 import http2 from "node:http2";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 import { Worker } from "node:worker_threads";
+import { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { awsSdk } from "lambda-idempotency-kit/capture";
-import { expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { filesIn } from "../support/files.ts";
-import { CREATED, down, listen, setUpWatch } from "./bed.ts";
+import { CREATED, closedServer, down, listen, setUpWatch } from "./bed.ts";
 
 const { protect, runsAgainAfter, save, ordersFor } = await setUpWatch();
 // The process is patched once the first handler is wrapped.
@@ -26,15 +29,105 @@ async function openSession(status = 200) {
   return session.on("error", () => {});
 }
 
-test("the first child process stops its run, and later requests of that handler are marked in advance", async () => {
+test("the first child process waits for a mark, and later requests of that handler are marked in advance", async () => {
   const service = protect(() => {
     execFileSync("true");
     return CREATED;
   });
-  expect([await service.send(randomUUID()), service.runs]).toEqual([CREATED, 2]);
+  expect([await service.send(randomUUID()), service.runs]).toEqual([CREATED, 1]);
   service.calls.length = 0;
-  expect([await service.send(), service.runs]).toEqual([CREATED, 3]);
+  expect([await service.send(), service.runs]).toEqual([CREATED, 2]);
   expect(service.calls).toEqual(["PutItem", "UpdateItem"]);
+});
+
+describe.each([
+  ["with no options", {}],
+  ["under capture", { capture: awsSdk() }],
+])("%s, the first call that cannot wait is simply made", (_mode, more) => {
+  const runChild = async () => promisify(execFile)("true");
+
+  test("from a callback", async () => {
+    const service = protect(
+      () => new Promise((answer) => stat(".", () => execFile("true", () => answer(CREATED)))),
+      more,
+    );
+    expect([await service.send(), service.runs]).toEqual([CREATED, 1]);
+  });
+
+  test("where the module keeps its promise", async () => {
+    let browser: unknown;
+    const service = protect(async () => {
+      browser ??= runChild();
+      await browser;
+      return CREATED;
+    }, more);
+    expect([await service.send(), await service.send(randomUUID())]).toEqual([CREATED, CREATED]);
+  });
+
+  test("where the module keeps its worker", async () => {
+    let worker: unknown;
+    onTestFinished(() => worker.terminate().then(() => {}));
+    const echo =
+      'const { parentPort } = require("worker_threads"); parentPort.on("message", (one) => parentPort.postMessage(one))';
+    const service = protect(async () => {
+      worker ??= new Worker(echo, { eval: true, execArgv: [] });
+      worker.postMessage(1);
+      await once(worker, "message");
+      return CREATED;
+    }, more);
+    expect([await service.send(), await service.send(randomUUID())]).toEqual([CREATED, CREATED]);
+  });
+});
+
+test("a run that cannot be marked in time is stopped before its call, and its retry is marked before it starts", async () => {
+  const [key, folder] = [randomUUID(), mkdtempSync(join(tmpdir(), "child-"))];
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  function work() {
+    try {
+      execFileSync("mktemp", ["-p", folder]);
+      return CREATED;
+    } catch {
+      return { statusCode: 400 };
+    }
+  }
+  // The lease is over at once, so the mark's condition fails. Each handler stands for a new process.
+  const send = () => protect(() => sleep(5).then(work), { leaseSeconds: 0.001 }).send(key);
+  expect([(await send()).statusCode, readdirSync(folder).length]).toEqual([503, 0]);
+  expect([(await send()).statusCode, readdirSync(folder).length]).toEqual([201, 1]);
+});
+
+test("the blocking mark is signed as the SDK would sign it", async () => {
+  // The thread that waits cannot also serve, so a second one notes each request, and accepts it.
+  const recorder = `
+    const { parentPort } = require("worker_threads");
+    const server = require("http").createServer(async (request, response) => {
+      parentPort.postMessage({ headers: request.headers, body: await require("stream/consumers").text(request) });
+      response.end("{}");
+    });
+    server.listen(0, "127.0.0.1", () => parentPort.postMessage(server.address().port));`;
+  const worker = new Worker(recorder, { eval: true, execArgv: [] });
+  onTestFinished(() => worker.terminate().then(() => {}));
+  const [port] = await once(worker, "message");
+  const requests = [];
+  worker.on("message", (request) => requests.push(request));
+  const credentials = { accessKeyId: "local", secretAccessKey: "secret", sessionToken: "token" };
+  const client = new DynamoDBClient({ region: "eu-west-1", credentials, endpoint: `http://127.0.0.1:${port}` });
+  await protect(() => execFileSync("true") && CREATED, { client }).send();
+
+  await expect.poll(() => requests.length).toBe(4);
+  const { headers, body } = requests[1];
+  const signed = {
+    "content-type": headers["content-type"],
+    host: headers.host,
+    "x-amz-target": headers["x-amz-target"],
+  };
+  const signingDate = new Date(headers["x-amz-date"].replace(/(....)(..)(..)T(..)(..)/, "$1-$2-$3T$4:$5:"));
+  const bySdk = await (await client.config.signer()).sign(
+    { method: "POST", protocol: "http:", hostname: "127.0.0.1", path: "/", headers: signed, body },
+    { signingDate, unsignableHeaders: new Set(["x-amz-content-sha256"]) },
+  );
+  expect(JSON.parse(body).ConditionExpression).toContain("#leaseEndsAtMs > :now");
+  expect(headers.authorization).toBe(bySdk.headers.authorization);
 });
 
 test("a child process after a put needs no second run", async () => {
@@ -46,7 +139,7 @@ test("a child process after a put needs no second run", async () => {
   expect([await service.send(), service.runs]).toEqual([CREATED, 1]);
 });
 
-test("a put that is under way when its run is stopped is made once", async () => {
+test("a put that is under way when a child process starts is made once", async () => {
   const service = protect(async (_event, { idempotency: once }) => {
     const saved = save(once.key);
     execFileSync("true");
@@ -54,17 +147,6 @@ test("a put that is under way when its run is stopped is made once", async () =>
   });
   expect(await service.send()).toEqual(CREATED);
   expect(await ordersFor(service.key)).toHaveLength(1);
-});
-
-test("a handler that catches the error of its stopped call does not get its answer stored", async () => {
-  const service = protect(() => {
-    try {
-      return { statusCode: 201, body: `${execFileSync("echo", ["done"])}` };
-    } catch {
-      return { statusCode: 400 };
-    }
-  });
-  expect(await service.send()).toEqual({ statusCode: 201, body: "done\n" });
 });
 
 test("a worker that was started while no run was open changes nothing", async () => {
@@ -87,6 +169,15 @@ test.each([
 ])("after %s over HTTP/2, a retry runs: %s", async (_name, runs, headers, status) => {
   const session = await openSession(status);
   expect(await runsAgainAfter(() => once(session.request(headers).end().resume(), "close"))).toBe(runs);
+});
+
+test("a POST over HTTP/2 that finds no connection was not carried out", async () => {
+  const { url } = await closedServer();
+  const post = () => {
+    const session = http2.connect(url).on("error", () => {});
+    return once(session.request({ ":method": "POST" }).end(), "response");
+  };
+  expect(await runsAgainAfter(post)).toBe(true);
 });
 
 test("a write to an HTTP/2 stream that was opened at load is an effect", async () => {

@@ -29,6 +29,7 @@ describe.each(MODES)("%s", (_mode, more) => {
 
   describe.each([
     ["a slow GET", async () => fetch((await slowServer(150)).url)],
+    ["an uncaptured GET", () => uncaptured(async () => fetch((await slowServer(150)).url))],
     ["a GET with a slow body", async () => (await fetch((await slowBody()).url)).json()],
     [
       "three reads of DynamoDB",
@@ -115,6 +116,43 @@ describe.each(MODES)("%s", (_mode, more) => {
       expect((await ordersFor(key)).length).toBeLessThanOrEqual(1);
       if (!more.capture) expect(await ordersFor(key)).toHaveLength(1);
     }
+  });
+
+  /** Its timer starts with its first job, and keeps that job's async context. */
+  function lazyQueue() {
+    const jobs = [];
+    let timer: unknown;
+    onTestFinished(() => clearInterval(timer));
+    return (job) => {
+      timer ??= setInterval(() => jobs.shift()?.(), 2);
+      return new Promise((resolve) => jobs.push(() => resolve(job())));
+    };
+  }
+
+  test.each([
+    ["a step", (once, job) => once.step("first", { run: job, recover: () => "unknown" })],
+    ["`uncaptured`", (_once, job) => uncaptured(job)],
+  ])("a write counts although its queue was first used inside %s", async (_name, inside) => {
+    const queue = lazyQueue();
+    await protect((_event, { idempotency: once }) => inside(once, () => queue(() => 1)), more).send();
+    expect(await runsAgainAfter(() => queue(() => save("a")), more)).toBe(false);
+  });
+
+  test("a timer that is started inside `uncaptured` stays exempt", async () => {
+    const queue = lazyQueue();
+    uncaptured(() => void queue(() => {}));
+    expect(await runsAgainAfter(() => queue(() => save("a")), more)).toBe(true);
+  });
+
+  test("a protected function behind a queue that was started at load is an effect", async () => {
+    const queue = lazyQueue();
+    await queue(() => {});
+    const create = idempotentFunction((key) => save(key).then(() => {}), {
+      ...options,
+      operation: "create",
+      key: (key) => key,
+    });
+    expect(await runsAgainAfter(() => queue(() => create(randomUUID())), more)).toBe(false);
   });
 
   test("an HTTP call counts only against its own run, where several are open", async () => {

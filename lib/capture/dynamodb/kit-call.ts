@@ -1,7 +1,7 @@
 // The calls that capture makes for itself. The handler is waiting, and stepping aside is always possible, so they give up early.
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { within } from "../../base/time.ts";
-import { uncaptured } from "../../watch/context.ts";
+import { exempt } from "../../watch/context.ts";
 import type { RawResult } from "../../watch/types.ts";
 import type { WireInput } from "../expressions/index.ts";
 import { errorNameIn, readJson } from "./raw-reply.ts";
@@ -38,7 +38,7 @@ export async function callDynamoDb(
 
   const limitMs = Math.min(CALL_WITHIN_MS, remainingMs * SHARE_OF_TIME_LEFT);
   try {
-    await within(limitMs, (abortSignal) => uncaptured(() => client.send(command as never, { abortSignal })));
+    await within(limitMs, (abortSignal) => exempt(() => client.send(command as never, { abortSignal })));
     return last ?? { kind: "failed", name: "a reply that did not come from DynamoDB", body: {} };
   } catch (error) {
     return last?.kind === "failed" ? last : { kind: "failed", name: `${(error as Error).name}`, body: {} };

@@ -3,7 +3,7 @@ import type { ObservationType } from "../../base/observe.ts";
 import { usableMs, within } from "../../base/time.ts";
 import { derivedId, fitsRecord, MAX_STEPS_BYTES, type StepRecord } from "../../format/record.ts";
 import { type Changes, withEvents, withStep } from "../../format/transitions.ts";
-import { uncaptured } from "../../watch/context.ts";
+import { exemptUntilSettled } from "../../watch/context.ts";
 import type { Recovery, StepOptions } from "../handler-api.ts";
 import type { Obstacle, RunView } from "../run-view.ts";
 import { StagedTransaction } from "../transaction.ts";
@@ -67,7 +67,7 @@ export async function runStep(
     // Measured before asking: an answer that was true while the call was still in flight proves nothing.
     const unsettledMs = earlier.deadlineMs + settleMs - Date.now();
     let cause: unknown;
-    const lookUp = within(timeUntil(nextDeadlineMs()), (signal) => uncaptured(() => options.recover(stepKey, signal)));
+    const lookUp = within(timeUntil(nextDeadlineMs()), (signal) => asStep(() => options.recover(stepKey, signal)));
     const found = await lookUp.catch((error): Recovery<unknown> => {
       cause = error;
       return "unknown";
@@ -92,9 +92,13 @@ export async function runStep(
   run.report("step_started", { step: name });
   // A process frozen since its intent has no time left, and makes no call: another attempt may have called in its place.
   const value = await within(timeUntil(intent.deadlineMs), (signal) =>
-    uncaptured(() => options.run(stepKey, signal)),
+    asStep(() => options.run(stepKey, signal)),
   ).catch((cause) => giveUp(0, cause));
   return saveResult(intent, value, "step_done");
+}
+
+function asStep<Result>(call: () => Result | Promise<Result>): Promise<Result> {
+  return exemptUntilSettled(async () => call(), true);
 }
 
 function jsonOf(name: string, result: unknown): string | undefined {

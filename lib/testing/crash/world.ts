@@ -1,8 +1,8 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import timers from "node:timers";
 import type { Context } from "aws-lambda";
-import { httpCall, isConnectionError, isRejection } from "../../watch/calls.ts";
-import { currentContext, inContext, uncaptured } from "../../watch/context.ts";
+import { httpCall, isRejection, mayHaveArrived } from "../../watch/calls.ts";
+import { currentContext, exempt, inContext } from "../../watch/context.ts";
 import { departure } from "../../watch/gate.ts";
 import { lambdaContext } from "../events.ts";
 import { interceptFetch } from "./intercept-fetch.ts";
@@ -87,7 +87,7 @@ export class World {
   /** Whatever still runs when `main` ends is killed. */
   run<Result>(main: () => Promise<Result>): Promise<Result> {
     // Each invocation stands for a process of its own. Neither its calls nor the world's may count against another's run.
-    return uncaptured(() => this.#run(main));
+    return exempt(() => this.#run(main));
   }
 
   async #run<Result>(main: () => Promise<Result>): Promise<Result> {
@@ -155,7 +155,7 @@ function gated(answer: Answer | undefined): Answer | undefined {
       trip.end(!isRejection(trip.call, reply.status));
       return reply;
     } catch (error) {
-      trip.end(!isConnectionError(error));
+      trip.end(mayHaveArrived([], error));
       throw error;
     }
   };

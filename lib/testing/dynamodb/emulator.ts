@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
-import { uncaptured } from "../../watch/context.ts";
+import { exempt } from "../../watch/context.ts";
 import { emulatorFolder } from "./emulator-files.ts";
 
 // DynamoDB Local listens on every interface, and no flag changes that. This launcher binds it to loopback.
@@ -56,7 +56,7 @@ export interface Emulator {
 
 export function startEmulator(dataFolder?: string): Promise<Emulator> {
   // Capture would take Java for a child of the handler under test, and step aside at each conditional write.
-  return uncaptured(() => launch(dataFolder));
+  return exempt(() => launch(dataFolder));
 }
 
 async function launch(dataFolder?: string): Promise<Emulator> {
