@@ -296,7 +296,8 @@ test("a UDP socket and a loader thread in the process change nothing", async () 
   const socket = createSocket("udp4");
   onTestFinished(() => void socket.close());
   await new Promise((bound) => socket.bind(0, "127.0.0.1", bound));
-  register("data:text/javascript,");
+  const emptyLoader = new URL("data:text/javascript,");
+  register(emptyLoader);
   async function work(id) {
     await lock(id);
     await new Promise((sent) => socket.send("orders:1|c", socket.address().port, "127.0.0.1", sent));

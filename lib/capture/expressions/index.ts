@@ -7,7 +7,6 @@ export type { WireInput, WireItem } from "./values.ts";
 export {
   type Applied,
   type Commit,
-  type ConditionFailed,
   evaluateBlindWrite,
   evaluateGet,
   evaluateWrite,

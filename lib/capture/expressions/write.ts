@@ -10,7 +10,7 @@ import { checkSize, normalItem, type WireInput, type WireItem } from "./values.t
 export type Commit = Partial<Record<WriteAction, WireInput>>;
 
 /** What a call took from its item, as that was before the call. */
-export type Footprint = {
+type Footprint = {
   /** The paths that its answer and its effect were worked out from. */
   restsOn: Path[];
   showsWholeItem: boolean;
