@@ -33,8 +33,8 @@ export async function carryCall(
 
 async function isConflict({ operation, client }: SdkCall, result: RawResult): Promise<boolean> {
   if (result.response?.statusCode !== 400 || !isSingleWrite(operation)) return false;
-  const body = await readJson(result, client).catch(() => ({}));
-  return errorNameIn(body) === "TransactionConflictException";
+  const body = await readJson(result, client);
+  return body !== undefined && errorNameIn(body) === "TransactionConflictException";
 }
 
 async function learnKey({ tables, client }: Capturing, call: SdkCall): Promise<void> {

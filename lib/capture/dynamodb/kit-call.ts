@@ -28,6 +28,7 @@ export async function callDynamoDb(
     last = undefined;
     const result = await next(args);
     const body = await readJson(result, client);
+    if (!body) return result;
     const name = errorNameIn(body);
     last = result.response?.statusCode === 200 ? { kind: "replied", body } : { kind: "failed", name, body };
     // The SDK would wait for seconds and try again. It does not repeat an error that it does not know.
@@ -39,7 +40,7 @@ export async function callDynamoDb(
   const limitMs = Math.min(CALL_WITHIN_MS, remainingMs * SHARE_OF_TIME_LEFT);
   try {
     await within(limitMs, (abortSignal) => exempt(() => client.send(command as never, { abortSignal })));
-    return last ?? { kind: "failed", name: "a reply that did not come from DynamoDB", body: {} };
+    return last ?? { kind: "failed", name: "a reply that is not DynamoDB's JSON", body: {} };
   } catch (error) {
     return last?.kind === "failed" ? last : { kind: "failed", name: `${(error as Error).name}`, body: {} };
   }
