@@ -1,18 +1,22 @@
 import type { Context, SQSBatchResponse, SQSRecord } from "aws-lambda";
-import { checkChoice, checkNumber } from "../base/checks.ts";
+import { areReportsRead, checkReportOption } from "../base/batch-reports.ts";
+import { checkChoice, checkNumber, invalidOptions, mustBe } from "../base/checks.ts";
 import { notify } from "../base/observe.ts";
 import { marksInAdvance } from "../engine/habits.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
-import { type IdempotencyOptions, warnOnce } from "../engine/options.ts";
+import type { IdempotencyOptions } from "../engine/options.ts";
 import { runOnce } from "../engine/protocol.ts";
+import { operationIsRequired } from "../engine/scope.ts";
 import { batchOf } from "../sources/messages/batch-event.ts";
 import { type BatchItem, recordSource } from "../sources/messages/batch-record.ts";
-import { nameConsumer } from "./batch/naming.ts";
+import { reportsFailure } from "../sources/messages/source.ts";
 import { outOfTime, runRecords } from "./batch/records.ts";
+import { refuseAnswersThrough } from "./callbacks.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy } from "./middy/timeout.ts";
 import { type Link, linked, storing } from "./resumable.ts";
 import { adapterSettings } from "./settings.ts";
+import { refuseStreamAsContext } from "./streaming.ts";
 
 /**
  * The options of `idempotentBatch`. The callbacks that take an event are given one record.
@@ -21,14 +25,19 @@ import { adapterSettings } from "./settings.ts";
  * ```ts
  * import type { BatchOptions } from "lambda-idempotency-kit";
  *
- * const options: BatchOptions = { operation: "orders.ship", concurrency: 5, ttlSeconds: 14 * 86_400 };
+ * const options: BatchOptions = { operation: "orders.ship", concurrency: 5, reportBatchItemFailures: true };
  * ```
  */
 export interface BatchOptions<Item = SQSRecord, Input = unknown> extends IdempotencyOptions<Item, Input> {
   /** How many SQS messages, FIFO groups, Kafka partitions or S3 records run at once. A shard's never do. Default: 1. */
   concurrency?: number;
-  /** Whether a middleware has decoded Kinesis data or Kafka values from base64. Default: worked out from each batch. */
+  /** Whether a middleware has decoded Kinesis data or Kafka values from base64. Default: a batch that could be either is refused. */
   decoded?: boolean;
+  /**
+   * Whether the mapping has `ReportBatchItemFailures`. With `false`, a failure is thrown, and the whole batch comes again.
+   * Default: what the kit's constructs, or IDEMPOTENCY_REPORT_BATCH_ITEM_FAILURES, say. On Lambda, one of them must.
+   */
+  reportBatchItemFailures?: boolean;
   /** Told why a record failed. Default: its id and the error go to the console. */
   onError?: (error: unknown, record: Item) => unknown;
 }
@@ -43,49 +52,63 @@ interface BatchHandler<Item> {
   (event: { Records: Item[] }, context: Context, ...rest: unknown[]): Promise<SQSBatchResponse>;
 }
 
-const GUESSED = "A batch's data may be base64, or text that a middleware has decoded. Set `decoded` to true or false.";
-
 /**
  * A handler for SQS, Kinesis, DynamoDB Streams, Kafka, S3 or EventBridge Pipes that gives each record a key of its own.
- * A mapping for the first three needs `ReportBatchItemFailures`: without it Lambda drops the records that failed.
+ * It needs an `operation`, and for the first three it must be told whether their mapping reads failure reports.
  * For Kafka and S3 a failure is thrown, and the records that committed are skipped when the batch comes again.
  *
  * @example
  * ```ts
  * import { idempotentBatch } from "lambda-idempotency-kit";
  *
- * export const handler = idempotentBatch(async (_record, { idempotency: once }) => {
- *   once.put({ TableName: "Inbox", Item: { id: once.id("message"), content: once.input } });
- * });
+ * export const handler = idempotentBatch(
+ *   async (_record, { idempotency: once }) => {
+ *     once.put({ TableName: "Inbox", Item: { id: once.id("message"), content: once.input } });
+ *   },
+ *   { operation: "inbox.store", reportBatchItemFailures: true },
+ * );
  * ```
  */
 export function idempotentBatch<Item extends object = SQSRecord, Input = unknown>(
   recordHandler: (record: Item, context: Context & { idempotency: Idempotency<NoInfer<Input>> }) => unknown,
   options: BatchOptions<Item, Input> = {},
 ): BatchHandler<Item> {
-  const { concurrency = 1, decoded, onError } = options;
-  const settings = adapterSettings(options, ["concurrency", "decoded", "onError", "resumable"]);
+  const { concurrency = 1, decoded, reportBatchItemFailures, onError } = options;
+  const settings = adapterSettings(options, [
+    "concurrency",
+    "decoded",
+    "reportBatchItemFailures",
+    "onError",
+    "resumable",
+  ]);
+  if (!settings.operation) throw operationIsRequired(process.env.AWS_LAMBDA_FUNCTION_NAME);
   checkNumber("concurrency", concurrency, 1);
   checkChoice("decoded", decoded, [true, false]);
-  const nameOf = nameConsumer(recordHandler);
-  const onGuess = (): void => warnOnce(settings, GUESSED);
+  checkReportOption(reportBatchItemFailures);
+  if (onError !== undefined && typeof onError !== "function") throw mustBe("onError", "a function");
 
   function onFailure(error: unknown, { record, itemIdentifier }: BatchItem): void {
     if (onError) notify(() => onError(error, record as Item), undefined);
-    else console.error(`Record ${JSON.stringify(itemIdentifier)} failed.`, (error as Error)?.stack ?? error);
+    else console.error("Record %s failed.", JSON.stringify(itemIdentifier), (error as Error)?.stack ?? error);
   }
 
   // Nobody reads a record's result, so none is stored.
-  const call: Link["call"] = async (record, context) => void (await recordHandler(record, context));
+  const call: Link["call"] = async (record, context) => {
+    refuseAnswersThrough(context);
+    if (!reportsFailure(await recordHandler(record, context))) return;
+    throw invalidOptions(
+      "A record's handler returned `batchItemFailures`, so the record has failed. Throw to fail a record.",
+    );
+  };
 
   return linked({ settings, call, isBatch: true }, async (event: unknown, context: Context, ...rest: unknown[]) => {
+    refuseStreamAsContext(context);
     const isMiddy = Object.hasOwn(rest[0] ?? {}, "signal");
-    const { items, takesReport } = batchOf(event, { decoded, isMiddy, onGuess });
+    const batch = batchOf(event, { decoded, isMiddy });
+    const { items } = batch;
+    const takesReport =
+      batch.takesReport && items.length > 0 && areReportsRead(reportBatchItemFailures, items[0]?.origin, context);
     const invocation = invocationUnderMiddy(context, rest[0]);
-    const { name, hasSiblings } = nameOf();
-    // A record of another handler's is refused where there surely are two, and otherwise only warned of.
-    const handlerName = hasSiblings || settings.key ? name : undefined;
-    const doubtedName = handlerName ? undefined : name;
 
     const { unfinished, errors } = await runRecords(items, {
       concurrency,
@@ -94,9 +117,9 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
       reservesEarly: () => settings.afterCrash !== "hold" && !marksInAdvance(settings),
       onFailure,
       attempt(item, message, { isEarly, awaitTurn, onHandled }) {
-        const source = recordSource(item, message, settings, doubtedName);
+        const source = recordSource(item, message, settings);
         const hooks = { ...storing(source, settings), beforeRun: awaitTurn };
-        const arrival = { settings, source, hooks, invocation, handlerName, isReservedEarly: isEarly };
+        const arrival = { settings, source, hooks, invocation, isReservedEarly: isEarly };
         return runOnce(arrival, async (idempotency) => {
           await call(item.record, withIdempotency(context, idempotency));
           onHandled();

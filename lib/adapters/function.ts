@@ -4,7 +4,6 @@ import { enclosingRun } from "../engine/current.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
 import { runOnce } from "../engine/protocol.ts";
 import { callSource } from "../sources/call.ts";
-import { warnOfNoDeadline } from "./deadline.ts";
 import { adapterSettings } from "./settings.ts";
 
 type FromCall<This, Args extends unknown[]> = (this: This, ...args: Args) => string | number | undefined;
@@ -15,14 +14,14 @@ interface FunctionOptions<This, Args extends unknown[]>
   /** Names the function in the table. Functions that share it share their keys. */
   operation: string;
   key: FromCall<This, Args>;
-  /** Default: none, also inside a protected request. */
+  /** Default: none. Then a key that was used inside one user's request is refused inside another's. */
   tenant?: FromCall<This, Args>;
   /** Default: none. */
   resource?: FromCall<This, Args>;
 }
 
 /**
- * Protects any async function or method. Its arguments are the payload, and its result is replayed as JSON.
+ * Protects any async function or method. Its arguments are the payload, and its result is replayed with its types.
  * Refusals are thrown. Inside another protected request it has its own key, and commits when it returns.
  *
  * @example
@@ -43,7 +42,6 @@ export function idempotentFunction<This, Args extends unknown[], Result>(
   options: NoInfer<FunctionOptions<This, Args>>,
 ): (this: This, ...args: Args) => Promise<Awaited<Result>> {
   if (typeof fn !== "function") throw mustBe("fn", "a function");
-  // The default, the Lambda's name, would be the same for every function in it.
   if (!options?.operation) throw mustBe("operation", 'a name for the function, such as "orders.refund"');
   if (!options.key) throw mustBe("key", "a function of the arguments");
   const settings = adapterSettings(options as Untyped);
@@ -55,7 +53,6 @@ export function idempotentFunction<This, Args extends unknown[], Result>(
   async function protectedFunction(this: This, ...args: Args): Promise<Untyped> {
     const context = args.find(isLambdaContext);
     const invocation = (!context && enclosingRun()?.request.invocation) || invocationOf(context);
-    warnOfNoDeadline(settings, invocation, "Pass Lambda's context as an argument");
     // The context is new on every invocation, so no retry would match.
     const input = args.map((arg) => (arg === context ? undefined : arg));
     // Before a rerun, capture undoes what the function did to this event. `this` is shared, so it is kept out.

@@ -6,16 +6,19 @@ import type { Idempotency } from "../engine/handler-api.ts";
 import { reportInvalid } from "../engine/identify.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
 import { runOnce } from "../engine/protocol.ts";
-import { sourceOf } from "../sources/detect.ts";
 import { type HttpEvent, headerValues, methodOf } from "../sources/http/event.ts";
+import { fromLattice } from "../sources/http/lattice.ts";
 import type { HttpResponse } from "../sources/http/response.ts";
-import { problemResponse } from "../sources/http/response.ts";
-import { nameConsumer } from "./batch/naming.ts";
+import { inFormFor, problemResponse } from "../sources/http/response.ts";
+import { httpSource } from "../sources/http/source.ts";
+import { webhookSource } from "../sources/http/webhook.ts";
+import { refuseAnswersThrough } from "./callbacks.ts";
 import type { IdempotentContext } from "./context.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy } from "./middy/timeout.ts";
 import { linked, storing } from "./resumable.ts";
 import { adapterSettings } from "./settings.ts";
+import { refuseStreamAsContext } from "./streaming.ts";
 
 /**
  * The options of `idempotentWebhook`: a handler's usual ones, and `verify`.
@@ -41,6 +44,9 @@ export interface WebhookOptions<Event = Untyped, Input = unknown> extends Idempo
 }
 
 type EventId = string | undefined;
+
+/** Counts the receivers without an `operation` that were made since one last ran, as those of a module are while it loads. */
+let unnamedReceivers = { count: 0 };
 
 /**
  * Receives signed webhooks: verifies the raw bytes, then runs the handler once for each event id.
@@ -69,62 +75,65 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
 ): (event: Event, context: Context, ...rest: unknown[]) => Promise<NonNullable<Result> | HttpResponse> {
   if (typeof options?.verify !== "function") throw mistake("needs a `verify` function.");
   // The id is all that counts: senders change a body between deliveries, as Stripe does `pending_webhooks`.
-  const settings = adapterSettings({ fingerprint: () => null, ...options }, ["verify", "resumable"]);
-  const nameOf = nameConsumer(handler);
-  const call = async (event: Event, context: IdempotentContext<Input>): Promise<unknown> =>
-    (await handler(event, context)) ?? { statusCode: 204 };
+  const given = adapterSettings({ ...options, fingerprint: options.fingerprint ?? (() => null) }, [
+    "verify",
+    "resumable",
+  ]);
+  const settings = { ...given, key: undefined };
+  const siblings = unnamedReceivers;
+  if (!settings.operation) siblings.count++;
+  async function call(event: Event, context: IdempotentContext<Input>): Promise<unknown> {
+    refuseAnswersThrough(context);
+    return (await handler(event, context)) ?? { statusCode: 204 };
+  }
 
   return linked({ settings, call, isWebhook: true }, async (event: Event, context: Context, ...rest: unknown[]) => {
-    const { name, hasSiblings } = nameOf();
-    const method = methodOf(event);
+    unnamedReceivers = { count: 0 };
+    refuseStreamAsContext(context);
+    const request = fromLattice(event) ?? (event as HttpEvent);
+    const method = methodOf(request);
     if (!method) throw mistake("takes HTTP events.");
-    // No signature covers the method, and another one would be another key.
-    const source = method === "POST" && sourceOf(event, settings);
-    if (!source)
-      return problemResponse(
-        405,
-        { code: "method_not_allowed", detail: "A webhook is sent with POST." },
-        { Allow: "POST" },
+    // No signature covers the method.
+    if (method !== "POST") {
+      const problem = { code: "method_not_allowed", detail: "A webhook is sent with POST." };
+      return inFormFor(request, problemResponse(405, problem, { Allow: "POST" }));
+    }
+    const http = { ...httpSource(request, method, settings), event };
+    if (!settings.operation && siblings.count > 1) {
+      throw mistake(
+        "needs an `operation` where one Lambda has several receivers, since each may be sent the same event. " +
+          `To keep the keys that release 0.1 stored, set \`operation: ${JSON.stringify(http.operation)}\` on this one.`,
       );
+    }
     const invocation = invocationUnderMiddy(context, rest[0]);
-    const body = rawBody(event as HttpEvent);
+    const body = rawBody(request);
 
     let id: EventId;
     let reason = "invalid_signature";
     let failure: unknown;
     try {
-      id = await options.verify(body, headersOf(event as HttpEvent), event);
+      id = await options.verify(body, headersOf(request), event);
     } catch (error) {
       // The name tells a forgery from a secret that could not be read.
       failure = error;
       reason += `: ${(error as Error)?.name}`;
     }
     if (!id) {
-      reportInvalid({ settings, source, invocation }, reason, failure);
-      return problemResponse(401, {
-        code: "invalid_signature",
-        detail: "The webhook's signature could not be verified.",
-      });
+      reportInvalid({ settings, source: http, invocation }, reason, failure);
+      const problem = { code: "invalid_signature", detail: "The webhook's signature could not be verified." };
+      return inFormFor(request, problemResponse(401, problem));
     }
     if (typeof id !== "string") throw mistake("needs a `verify` that returns the event's id, as text.");
 
-    // Two receivers on one route may both be given an event.
-    const marks = { ...source.marks, operation: hasSiblings ? name : undefined };
-    const verified = {
-      ...source,
-      marks,
-      key: () => id,
-      tenant: source.tenant ?? "",
-      tenantDoubt: undefined,
-      hasClient: false,
-    };
-    const arrival = { settings, source: verified, hooks: storing(verified, settings), invocation };
-    const outcome = await runOnce(arrival, (idempotency) =>
+    const { functionName } = invocation;
+    const source = webhookSource({ http, request, id, functionName, earlierKey: given.key }, settings);
+    const outcome = await runOnce({ settings, source, hooks: storing(source, settings), invocation }, (idempotency) =>
       call(event, withIdempotency(context, idempotency as Idempotency<Input>)),
     );
     // A sender takes 410 to mean that the endpoint is gone, and stops sending to it.
     if (outcome.kind === "refused" && outcome.refusal.code === "request_abandoned") {
-      return problemResponse(409, { code: outcome.refusal.code, detail: "This event was cut off, and never handled." });
+      const problem = { code: outcome.refusal.code, detail: "This event was cut off, and never handled." };
+      return inFormFor(request, problemResponse(409, problem));
     }
     return source.respond(outcome) as HttpResponse;
   });

@@ -24,15 +24,21 @@ export function tableName(given: string | undefined, option: string, variable: s
   return name;
 }
 
-/** A warning about the members of `given` that nothing reads, each with the nearest of the `known` names. */
-export function unknownOptions(given: object | undefined, known: string[]): string | undefined {
+/** Names the members of `given` that nothing reads, each with the nearest of the `known` names. */
+export function unknownOptions(given: object | undefined, known: readonly string[]): string | undefined {
   const notes: string[] = [];
   for (const name in given) {
     if (known.includes(name) || given[name as keyof object] === undefined) continue;
     const [nearest] = known.toSorted((one, other) => likeness(other, name) - likeness(one, name));
-    notes.push(`\`${name}\` is ignored. The nearest option is \`${nearest}\`.`);
+    notes.push(`There is no option \`${JSON.stringify(name).slice(1, -1)}\`. The nearest is \`${nearest}\`.`);
   }
   return notes.join(" ") || undefined;
+}
+
+/** A misspelt option would leave its default in force, with nothing to show for it. */
+export function refuseUnknownOptions(given: object | undefined, known: readonly string[]): void {
+  const unknown = unknownOptions(given, known);
+  if (unknown) throw invalidOptions(unknown);
 }
 
 /** The share of an option's runs of three letters that `name` has too. */

@@ -3,6 +3,7 @@ export interface LambdaContext {
   functionName?: string;
   invokedFunctionArn?: string;
   awsRequestId?: string;
+  tenantId?: string;
   getRemainingTimeInMillis?(): number;
   /** A durable function's context has these two, and none of the above. */
   lambdaContext?: LambdaContext;
@@ -15,7 +16,11 @@ const LEASE_WITHOUT_DEADLINE_MS = 300_000;
 
 /** One run of the function, and the time that it has. */
 export interface Invocation {
-  functionName: string;
+  functionName: string | undefined;
+  /** Under Lambda's tenant isolation. It is nowhere in the event. */
+  tenantId?: string | undefined;
+  /** The object that Lambda made for this invocation alone. */
+  context?: object | undefined;
   functionArn?: string | undefined;
   /** For a durable function, the execution's ARN, which all of its invocations share. */
   requestId: string | undefined;
@@ -32,6 +37,10 @@ export interface Invocation {
   hasLeftHandlerRunning?: boolean;
 }
 
+export function isOnLambda(): boolean {
+  return Boolean(process.env.AWS_LAMBDA_FUNCTION_NAME);
+}
+
 export function invocationOf(context: LambdaContext | undefined): Invocation {
   const durable = context?.executionContext?.durableExecutionArn;
   const reported = (): number => (context?.lambdaContext ?? context)?.getRemainingTimeInMillis?.() ?? 0;
@@ -39,7 +48,9 @@ export function invocationOf(context: LambdaContext | undefined): Invocation {
   const hasDeadline = reported() > 0 && reported() < Infinity;
   const remainingMs = (): number => (hasDeadline ? reported() : Infinity);
   return {
-    functionName: context?.functionName ?? process.env.AWS_LAMBDA_FUNCTION_NAME ?? "handler",
+    functionName: context?.functionName ?? process.env.AWS_LAMBDA_FUNCTION_NAME,
+    tenantId: (context?.lambdaContext ?? context)?.tenantId,
+    context,
     functionArn: context?.invokedFunctionArn,
     requestId: durable ?? context?.awsRequestId,
     durable,

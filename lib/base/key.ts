@@ -6,6 +6,8 @@ export interface Scope {
   operation: string;
   resource: string;
   key: string;
+  /** `context.tenantId`, under Lambda's tenant isolation. */
+  lambdaTenant?: string;
 }
 
 /** Starts the key of a request that came without one, so that an operator can tell. */
@@ -17,7 +19,7 @@ export function invalidKey(reason: string): IdempotencyError {
 
 /** `undefined` for a key that is absent or blank. */
 export function checkKey(found: unknown, maxLength: number): string | undefined {
-  const key = Number.isSafeInteger(found) ? `${found}` : (found ?? "");
+  const key = Number.isSafeInteger(found) || typeof found === "bigint" ? `${found}` : (found ?? "");
   if (typeof key === "string" && !key.trim()) return undefined;
   // A character may take two code units.
   const isTooLong = (text: string): boolean =>

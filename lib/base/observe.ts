@@ -30,7 +30,7 @@ export type ObservationType =
   | "store_error"
   /** Capture stepped aside: from here on, the handler runs as it would without it. */
   | "unprotected"
-  /** The set-up is in doubt. `reason` names the cure, and is reported once for each handler; capture's, each time. */
+  /** A failure took captured writes back. `reason` names them. */
   | "warning";
 
 /**
@@ -59,7 +59,7 @@ export interface Observation extends Partial<Scope> {
   reason?: string;
   /** For a failed or held key: what its run changed, such as `PutItem on Orders; POST to api.stripe.com`. */
   changed?: string;
-  /** For a failed or held key: how to keep this from happening. */
+  /** How to keep this from happening. */
   cure?: string;
   /** What was thrown. Its message may quote a body, so `JSON.stringify` of the observation leaves it out. */
   error?: unknown;
@@ -153,11 +153,21 @@ export function notify<Seen>(observe: ((seen: Seen) => unknown) | undefined, see
   } catch {}
 }
 
-const TROUBLE = /store_error|conflict_after_step|step_unknown|held|failed|not_replayable|unprotected|warning/;
+const TROUBLE: ObservationType[] = [
+  "store_error",
+  "conflict_after_step",
+  "step_unknown",
+  "held",
+  "failed",
+  "not_replayable",
+  "unprotected",
+  "warning",
+];
 
 /** These are answered rather than thrown, so without a log line nobody would learn their cause. */
 export function logTrouble(observation: Observation): void {
-  if (TROUBLE.test(observation.type)) console.warn(JSON.stringify({ idempotency: observation }));
+  if (TROUBLE.includes(observation.type) || observation.cure)
+    console.warn(JSON.stringify({ idempotency: observation }));
 }
 
 /** `powertoolsObserver` sets this when it writes a metric, so that nothing is counted twice. */

@@ -1,3 +1,7 @@
+export const DAY_SECONDS = 86_400;
+/** SQS keeps a message for up to 14 days, and webhooks' senders retry for several. */
+export const MESSAGE_TTL_SECONDS: number = 15 * DAY_SECONDS;
+
 /** A longer delay would make `setTimeout` fire at once. */
 const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 

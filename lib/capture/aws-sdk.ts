@@ -53,6 +53,6 @@ function begin(run: RunView, staged: Staged): Captured {
   }
   const { attempt, request } = run;
   if (run.number > 1) eventRestorers.get(attempt)?.();
-  else if (!request.runsOnce) eventRestorers.set(attempt, snapshot(request.source.event, request.input));
+  else if (!request.runsOnce) eventRestorers.set(attempt, snapshot(request.source.event, request.input()));
   return new CapturedRun(run, staged);
 }

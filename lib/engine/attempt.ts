@@ -102,7 +102,6 @@ export function unreservedKey(request: KeyedRequest, record: KeyRecord): Attempt
 
 /** For `IDEMPOTENCY_DISABLED`: there is no record, and what is staged is sent by itself. */
 export function noKey(request: KeyedRequest, record: KeyRecord): Attempt {
-  request.warn("IDEMPOTENCY_DISABLED is set: every duplicate runs. Unset it outside tests.");
   const attempt: Attempt = {
     ...unreservedKey(request, record),
     forbidsSteps: undefined,

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { KeyRecord } from "../format/record.ts";
+import { DAY_SECONDS } from "../base/time.ts";
+import { type KeyRecord, stateOf } from "../format/record.ts";
 import { type Lease, reserved, takenOver } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
 import type { Attempt } from "./attempt.ts";
@@ -7,8 +8,8 @@ import { noKey, reservedKey, unreservedKey } from "./attempt.ts";
 import { canTakeOver, outcomeForDuplicate, stateFor, storeUnavailable } from "./duplicate.ts";
 import { markInAdvance } from "./habits.ts";
 import type { KeyedRequest } from "./identify.ts";
-import { warnOfRedrive } from "./identify.ts";
-import { type Outcome, retryLater } from "./outcome.ts";
+import { storedMarks } from "./marks.ts";
+import { type Outcome, refuse, retryLater } from "./outcome.ts";
 
 /** Each lost race shows a newer record; a request that loses this many is told to come back. */
 const MOST_CLAIMS = 4;
@@ -17,18 +18,18 @@ const ANSWER_MS = 500;
 
 /** Gives the key to this request, or else the request's outcome. */
 export async function claim(request: KeyedRequest): Promise<Attempt | Outcome> {
-  const { settings, former } = request;
+  const { settings, earlier } = request;
   if (request.isDisabled) return request.invalid ?? noKey(request, newRecord(request));
-  if (former && former.pk !== request.pk) {
-    const found = await former.table.read(former.pk);
+  for (const { pk, scope, mayBeAnothers } of earlier?.places ?? []) {
+    const found = await request.table.read(pk);
     if (found.kind === "unavailable") return storeUnavailable(found, request);
-    // A record that is not this request's may be another caller's, which the former scope did not keep apart.
-    if (!/free|mismatch/.test(stateFor(found.record, former))) return claim(former);
+    if (!hasRun(found.record)) continue;
+    if (mayBeAnothers) return keyIsInUse(request);
+    return claim({ ...request, pk, scope, earlier: earlier && { ...earlier, places: [] } });
   }
   const cached = settings.cache?.get(request.pk);
   if (request.invalid) return refuseUnlessSeen(request, request.invalid);
   if (stateFor(cached, request) !== "free") return outcomeForDuplicate(cached, request);
-  if (settings.afterCrash === "hold") warnOfRedrive(request);
 
   const claimed =
     settings.reserve === "at-commit" ? unreservedKey(request, newRecord(request)) : await reserve(request);
@@ -63,7 +64,7 @@ async function reserve(request: KeyedRequest): Promise<Attempt | Outcome> {
       claims++;
       found = await table.change(record, {
         ...takenOver(record, leaseFor(request, record)),
-        marks: request.marks ?? record.marks,
+        marks: storedMarks(request.marks) ?? record.marks,
       });
     } else if (state === "running" && Date.now() < waitUntilMs) {
       // Waiting reads, because a write could cancel the winner's transaction.
@@ -93,15 +94,29 @@ async function refuseUnlessSeen(request: KeyedRequest, invalid: Outcome): Promis
   return invalid;
 }
 
+/** An expired record, or one that was released having done nothing, stands in no request's way. */
+function hasRun(record: KeyRecord | undefined): boolean {
+  const state = record && stateOf(record);
+  return state !== undefined && state !== "expired" && (state !== "released" || record?.steps !== undefined);
+}
+
+function keyIsInUse(request: KeyedRequest): Outcome {
+  request.report("mismatch");
+  return refuse(
+    "idempotency_key_reused_with_different_payload",
+    "An earlier release stored this key without Lambda's tenant, so the work may be done, for this tenant or another. Check before you use a new key.",
+  );
+}
+
 function newRecord(request: KeyedRequest): KeyRecord {
-  return reserved(request.scope, request, leaseFor(request));
+  const { scope, pk, fingerprint, requestHash, marks } = request;
+  return reserved(scope, { pk, fingerprint, requestHash, marks: storedMarks(marks) }, leaseFor(request));
 }
 
 function leaseFor(request: KeyedRequest, record?: KeyRecord): Lease {
-  const { settings, invocation } = request;
-  const { leaseSeconds, ttlSeconds } = settings;
+  const { settings, invocation, ttlSeconds } = request;
   // A durable execution keeps its key through its waits.
-  const seconds = leaseSeconds ?? (invocation.durable && ttlSeconds);
+  const seconds = settings.leaseSeconds ?? (invocation.durable && (settings.ttlSeconds ?? DAY_SECONDS));
   const leaseMs = seconds ? seconds * 1000 : invocation.defaultLeaseMs();
   return {
     endsAtMs: Math.ceil(Date.now() + leaseMs),

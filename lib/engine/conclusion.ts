@@ -1,5 +1,5 @@
 // Puts every way in which a run can be over into the few words that ending.ts decides by.
-import { errorName } from "../base/errors.ts";
+import { errorName, IdempotencyError } from "../base/errors.ts";
 import type { OutsideCall } from "../watch/types.ts";
 import { storeUnavailable } from "./duplicate.ts";
 import type { RunResult } from "./ending.ts";
@@ -10,7 +10,8 @@ import type { ConditionResult, Obstacle } from "./run-view.ts";
 import { verdictOn } from "./source.ts";
 
 const AFTER_STEP = 'After a step, `onConditionFailed` must be "rerun", or a function in a later `prepare`.';
-const NO_STATUS = "`onConditionFailed` gave no `statusCode`, so the client may be told 200. Give it a whole response.";
+const NO_STATUS =
+  "`onConditionFailed` gave no `statusCode`, so the client would be told 200. Give it a whole response.";
 const CONFLICT = "A condition of this request did not hold. Nothing was changed.";
 
 export interface Conclusion {
@@ -21,6 +22,8 @@ export interface Conclusion {
   reason: string;
   /** The outcome is the handler's own final answer, so what it staged commits with it. */
   keepsStaged?: boolean;
+  /** For the log, where the handler's code is at fault. */
+  cure?: string;
   /** Given for a `stale` result. */
   rerunCause?: RerunCause;
   /** The call for which the next run must be marked before it starts. */
@@ -53,8 +56,8 @@ export async function concludeObstacle(run: Run, obstacle: Obstacle): Promise<Co
       return obstacle;
     case "step-unknown": {
       // An outside call may have been made. The retry looks it up.
-      const { step, retryAfterMs, cause } = obstacle;
-      run.report("step_unknown", { step, reason: cause ? errorName(cause) : undefined, error: cause });
+      const { step, retryAfterMs, cause, cure } = obstacle;
+      run.report("step_unknown", { step, reason: cause ? errorName(cause) : undefined, error: cause, cure });
       return { result: "uncommitted", outcome: callUnknown(retryAfterMs, cause), reason: "outcome_unknown" };
     }
     case "lost-race":
@@ -95,15 +98,15 @@ async function concludeFailedCondition(run: Run, { result, isInformed }: Conditi
     return { result: "stale", rerunCause: "asked", outcome: dataChanged(), reason };
   }
   if (hasSteps && (!isInformed || steps.blocksCommit({ kind: "final-error" }))) {
-    if (result !== undefined) request.warn(AFTER_STEP);
-    return conflictAfterStep();
+    return { ...conflictAfterStep(), ...(result !== undefined && { cure: AFTER_STEP }) };
   }
   if (result === undefined) {
     return { result: "uncommitted", outcome: refuse("business_conflict", CONFLICT), reason: "business_conflict" };
   }
   // The write's `onConditionFailed` takes the place of the result, and of all that was staged.
   const replacement = (await request.source.asResult?.(result)) ?? result;
-  if (request.source.isHttp && !Object(replacement).statusCode) request.warn(NO_STATUS);
+  const hasStatus = (replacement as { statusCode?: unknown } | null)?.statusCode !== undefined;
+  if (request.source.isHttp && !hasStatus) throw new IdempotencyError("invalid_write", NO_STATUS);
   return answered(run, { kind: "result", result: replacement });
 }
 

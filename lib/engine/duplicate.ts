@@ -3,7 +3,7 @@ import { describeEffects, type Effects, type KeyRecord, type State, stateOf } fr
 import type { Unavailable } from "../store/key-table.ts";
 import { readResponse } from "../store/responses.ts";
 import type { KeyedRequest } from "./identify.ts";
-import { differingMark } from "./marks.ts";
+import { differingMark, explainDifference } from "./marks.ts";
 import { inProgress, type Outcome, type Refused, refuse, retryLater } from "./outcome.ts";
 
 const HELD_RETRY_MS = 60_000;
@@ -14,14 +14,14 @@ const CURES =
 export function stateFor(record: KeyRecord | undefined, request: KeyedRequest): State | "free" | "mismatch" {
   const state = record && stateOf(record);
   if (!record || !state || state === "expired") return "free";
-  const mark = differingMark(record, request.marks);
-  request.warn(
-    mark === "route" &&
-      "One key came by two routes, hosts or handlers, or with other attributes. If their work differs, set `operation` and `resource` apart.",
-  );
   const didNothing = state === "released" && !record.steps;
-  const isSamePayload = record.fingerprint === request.fingerprint || record.requestHash === request.requestHash;
-  return isSamePayload && (!mark || mark === "route" || didNothing) ? state : "mismatch";
+  return hasSamePayload(record, request) && (didNothing || !differingMark(record, request.marks)) ? state : "mismatch";
+}
+
+function hasSamePayload({ fingerprint, requestHash }: KeyRecord, request: KeyedRequest): boolean {
+  const earlierHashes = request.earlier?.hashes ?? [];
+  const isSameAsToday = fingerprint === request.fingerprint || requestHash === request.requestHash;
+  return isSameAsToday || earlierHashes.includes(fingerprint) || earlierHashes.includes(requestHash);
 }
 
 export function canTakeOver(state: ReturnType<typeof stateFor>): boolean {
@@ -44,15 +44,10 @@ export async function outcomeForDuplicate(record: KeyRecord | undefined, request
   const attempt = record?.attempt;
   if (record && isAnswered(state)) return replay(record, request);
   if (record && state === "mismatch") {
-    const option = /tenant|operation|resource|key/.exec(`${differingMark(record, request.marks)}`);
-    const cure =
-      option && `This key belongs to other work. Use a new key, or set the \`${option}\` option to tell them apart.`;
-    request.warn(cure ?? undefined);
-    request.report("mismatch", { attempt });
-    return refuse(
-      "idempotency_key_reused_with_different_payload",
-      cure ?? "This key was used with another payload. Send that payload, or use a new key.",
-    );
+    const mark = differingMark(record, request.marks);
+    const message = explainDifference(mark ?? { fact: "payload" });
+    request.report("mismatch", { attempt, ...(mark?.option && { cure: message }) });
+    return refuse("idempotency_key_reused_with_different_payload", message);
   }
   if (state === "held") {
     request.report("held", { attempt, ...whatWasChanged(record?.effects) });
@@ -73,7 +68,7 @@ export function keyIsHeld(): Refused {
   );
 }
 
-export function abandoned(): Refused {
+function abandoned(): Refused {
   return refuse("request_abandoned", "This request was cut off, and never carried out. Use a new key.");
 }
 

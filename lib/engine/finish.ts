@@ -53,7 +53,7 @@ async function finishAs(run: Run, conclusion: Conclusion | KeyLost): Promise<Out
     const obstacle = await store(run, conclusion);
     return obstacle ? finishAs(run, await concludeObstacle(run, obstacle)) : outcome;
   }
-  if (ending !== "rerun" && reason === "conflict_after_step") run.report(reason);
+  if (ending !== "rerun" && reason === "conflict_after_step") run.report(reason, { cure: conclusion.cure });
   reportDiscardedWrites(run, ending);
   // A handler that is still running has been told of writes that will never be made.
   if (ending === "rerun" || (watch?.pendingCalls.length && !watch.hasHandlerEnded)) watch?.stop();

@@ -1,23 +1,24 @@
-import type { StandardSchemaV1 } from "@standard-schema/spec";
-import type { Refusal } from "../base/errors.ts";
+// Works out which key a request is, whose, and for what payload.
+import { IdempotencyError, type Refusal } from "../base/errors.ts";
 import type { Invocation } from "../base/invocation.ts";
 import type { Scope } from "../base/key.ts";
 import { notify, type Observation, type ObservationType } from "../base/observe.ts";
+import { DAY_SECONDS } from "../base/time.ts";
 import type { TraceContext } from "../base/trace.ts";
-import { canonicalHash } from "../fingerprint/canonical-json.ts";
-import type { KeyRecord } from "../format/record.ts";
 import { partitionKey } from "../format/record.ts";
 import { dynamoDb } from "../store/client.ts";
 import { KeyTable } from "../store/key-table.ts";
+import { type EarlierRecords, earlierRecords } from "./earlier.ts";
 import type { Hooks } from "./hooks.ts";
-import { hashMarks } from "./marks.ts";
-import { type Settings, warnOnce } from "./options.ts";
-import { type Refused, refuse } from "./outcome.ts";
-import { scopeFor } from "./scope.ts";
-import type { Source } from "./source.ts";
+import { type HashedMark, hashMarks } from "./marks.ts";
+import type { Settings } from "./options.ts";
+import type { Refused } from "./outcome.ts";
+import { checkPayload } from "./payload-check.ts";
+import { isDisabled, operationOf, scopeFor } from "./scope.ts";
+import type { Mark, Source } from "./source.ts";
 
-const MOST_ISSUES = 20;
-const BAD_REQUEST = /^(missing_idempotency_key|invalid_idempotency_key|invalid_json)$/;
+/** The sender's mistakes, which are answered. The program's own are thrown. */
+const BAD_REQUEST = ["missing_idempotency_key", "invalid_idempotency_key", "invalid_json"];
 
 /** A request as an adapter hands it to the engine. */
 export interface Arrival {
@@ -25,8 +26,6 @@ export interface Arrival {
   source: Source;
   invocation: Invocation;
   hooks?: Hooks | undefined;
-  /** From `nameHandler`. */
-  handlerName?: string;
   /** The handler will not be called at once, so a death meanwhile must not hold the key. */
   isReservedEarly?: boolean;
   /** The adapter cannot run the handler twice in one invocation. */
@@ -34,83 +33,63 @@ export interface Arrival {
 }
 
 /** A request with its key, scope and hashes worked out. */
-export interface KeyedRequest extends Arrival, Pick<KeyRecord, "pk" | "requestHash" | "marks"> {
+export interface KeyedRequest extends Arrival {
   table: KeyTable;
   scope: Scope;
+  pk: string;
+  /** Its tenant, or else that of the request in which it is made. */
+  caller: string;
+  marks: HashedMark[];
+  requestHash: string;
+  /** Empty when the payload is `invalid`, so that only an identical earlier request matches. */
+  fingerprint: string;
+  input(): unknown;
+  invalid?: Refused | undefined;
+  earlier?: EarlierRecords | undefined;
+  ttlSeconds: number;
   /** Nobody can ask for its response again. */
   isKeyless: boolean;
   /** By `IDEMPOTENCY_DISABLED`, for unit tests: no key is needed, and no record is kept. */
   isDisabled: boolean;
-  /** Empty when the payload is `invalid`, so that only an identical earlier request matches. */
-  fingerprint: string;
-  input: unknown;
-  invalid?: Refused;
-  /** The same request under the scope that an earlier release gave it. */
-  former?: KeyedRequest;
   trace: TraceContext | undefined;
   report(type: ObservationType, details?: Partial<Observation>): void;
-  /** Reports each warning once. */
-  warn(reason: string | false | undefined): void;
 }
 
-export function operationOf({ settings, source, invocation }: Arrival): string {
-  return settings.operation ?? source.operation ?? invocation.functionName;
-}
-
-/** Gives the refusals that need no look at the table. */
-export async function identify(arrival: Arrival, trace: TraceContext | undefined): Promise<KeyedRequest | Refused> {
+/** Gives the refusals that need no look at the table. `outer` is the request whose handler makes this one. */
+export async function identify(
+  arrival: Arrival,
+  trace: TraceContext | undefined,
+  outer: KeyedRequest | undefined,
+): Promise<KeyedRequest | Refused> {
   try {
-    return await (arrival.source.former ? keyRequestOfEitherRelease : keyRequest)(arrival, trace);
+    return await keyRequest(arrival, trace, outer);
   } catch (error) {
-    const refusal = error as Refusal;
-    if (!BAD_REQUEST.test(refusal?.code)) throw error;
-    reportInvalid(arrival, refusal.code);
-    return { kind: "refused", refusal };
+    if (!(error instanceof IdempotencyError && BAD_REQUEST.includes(error.code))) throw error;
+    reportInvalid(arrival, error.code);
+    return { kind: "refused", refusal: error as Refusal };
   }
 }
 
-export function reportInvalid(arrival: Arrival, reason: string, error?: unknown): void {
-  const { requestId } = arrival.invocation;
-  notify(arrival.settings.observe, { type: "invalid", operation: operationOf(arrival), reason, requestId, error });
+export function reportInvalid({ settings, source, invocation }: Arrival, reason: string, error?: unknown): void {
+  const operation = operationOf(settings, source);
+  notify(settings.observe, { type: "invalid", operation, reason, requestId: invocation.requestId, error });
 }
 
-/** The former reading counts while its record lives, and for options that were written for it. */
-async function keyRequestOfEitherRelease(arrival: Arrival, trace: TraceContext | undefined): Promise<KeyedRequest> {
-  const source = { ...arrival.source, ...arrival.source.former };
-  const former = await keyRequest({ ...arrival, source }, trace).catch(() => undefined);
-  if (!former || former.invalid) return keyRequest(arrival, trace);
-  const request = await keyRequest(arrival, trace).catch(() => former);
-  return request.invalid ? former : { ...request, former };
-}
-
-async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Promise<KeyedRequest> {
+async function keyRequest(
+  arrival: Arrival,
+  trace: TraceContext | undefined,
+  outer: KeyedRequest | undefined,
+): Promise<KeyedRequest> {
   const { settings, source, invocation } = arrival;
-  const { schema, fingerprint: choose } = settings;
   const payload = source.payload();
-  const { scope, isKeyless, isDisabled, marks, doubts } = scopeFor(
-    settings,
-    source,
-    operationOf(arrival),
-    payload.input,
-  );
-  if (!settings.operation && !source.operation) marks.operation = arrival.handlerName;
-
-  const checked = schema ? await schema["~standard"].validate(payload.input) : { value: payload.input };
-  const input = checked.issues ? undefined : checked.value;
-  let fingerprint = "";
-  if (!checked.issues) {
-    // A `fingerprint` that finds nothing, through a misspelt member for example, must not make every payload match.
-    const chosen = choose && (await choose(input));
-    const isChosen = schema || chosen !== undefined;
-    fingerprint =
-      (isChosen && payload.fingerprintOf(chosen === undefined ? input : chosen)) || payload.wholeFingerprint();
-    // Lost bytes count unless `fingerprint` has left out all that took their place.
-    if (payload.lost) {
-      canonicalHash(chosen, (leaf) => {
-        if (chosen === undefined || `${leaf}`.includes("\ufffd")) marks.payload = payload.lost;
-      });
-    }
-  }
+  const inputForKey = settings.key && payload.exactInput ? payload.exactInput() : payload.input;
+  const { scope, isKeyless, marks } = scopeFor(settings, source, invocation, inputForKey);
+  const checked = await checkPayload(payload, settings);
+  const fingerprint = checked.fingerprintOf(payload);
+  const caller = scope.tenant || (outer?.caller ?? "");
+  // In the scope, two users would each run one refund. With no mark, one would get the other's result.
+  const callerMark: Mark = { name: "tenant caller", fact: "caller", option: "tenant", value: caller };
+  const hasInheritedCaller = caller !== scope.tenant;
 
   const { tenant, operation, resource, key } = scope;
   const report: KeyedRequest["report"] = (type, details) =>
@@ -126,49 +105,27 @@ async function keyRequest(arrival: Arrival, trace: TraceContext | undefined): Pr
       ...details,
       ...(details?.made && { made: source.loggable?.(details.made) ?? details.made }),
     });
-  const warn: KeyedRequest["warn"] = (reason) => warnOnce(settings, reason, report);
-  for (const doubt of [settings.ignored, ...doubts]) warn(doubt);
   return {
-    table: new KeyTable(dynamoDb(settings.client), isDisabled ? "none" : settings.table, {
+    ...arrival,
+    table: new KeyTable(dynamoDb(settings.client), isDisabled() ? "none" : settings.table, {
       remainingMs: invocation.remainingMs,
       // A missing table or permission is thrown, but an alarm must see it too.
       onRejected: (reason, error) => report("store_error", { reason, error }),
       onConflict: settings.capture?.onConflict,
     }),
     scope,
-    isKeyless,
-    isDisabled,
     pk: partitionKey(scope),
-    marks: hashMarks(marks),
+    caller,
+    marks: hashMarks([...marks, ...checked.marks, ...(hasInheritedCaller ? [callerMark] : [])]),
     requestHash: payload.requestHash,
     fingerprint,
-    input,
-    invalid: checked.issues && invalidPayload(checked.issues, payload.hint),
+    input: checked.input,
+    invalid: checked.invalid,
+    earlier: isKeyless ? undefined : earlierRecords(scope, source, settings, payload, checked),
+    ttlSeconds: settings.ttlSeconds ?? source.ttlSeconds ?? outer?.source.ttlSeconds ?? DAY_SECONDS,
+    isKeyless,
+    isDisabled: isDisabled(),
     trace,
     report,
-    warn,
-    ...arrival,
   };
-}
-
-/** Names and messages can quote the payload, so each is cut short. */
-function invalidPayload(found: readonly StandardSchemaV1.Issue[], hint = ""): Refused {
-  const issues = found.slice(0, MOST_ISSUES).map(({ path = [], message }) => ({
-    path: path
-      .map((part) => String(typeof part === "object" ? part.key : part))
-      .join(".")
-      .slice(0, 100),
-    message: message.slice(0, 200),
-  }));
-  const message = `The payload is not valid at ${JSON.stringify(issues[0]?.path || "(root)")}.${hint}`;
-  return refuse("invalid_payload", message, { issues });
-}
-
-/** For a step or a hold, which only help if the message comes back under the same key. */
-export function warnOfRedrive({ source: { transportId }, scope, warn }: KeyedRequest): void {
-  warn(
-    transportId &&
-      scope.key.includes(transportId) &&
-      "A redrive gives an SQS message a new id, so it would run again. Take `key` from its body.",
-  );
 }

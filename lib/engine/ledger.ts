@@ -65,13 +65,13 @@ export class Ledger {
     await nextTurn();
     let quietForMs = PAUSE_BETWEEN_CALLS_MS;
     for (let waitedMs = 0; waitedMs < patienceMs && !this.#hasSureEffect(); waitedMs += POLL_MS) {
-      quietForMs = this.#isBusy() ? 0 : quietForMs + POLL_MS;
+      quietForMs = this.isBusy() ? 0 : quietForMs + POLL_MS;
       if (quietForMs >= PAUSE_BETWEEN_CALLS_MS) return;
       await sleep(POLL_MS);
     }
   }
 
-  #isBusy(): boolean {
+  isBusy(): boolean {
     return this.#unfinished > 0 || [...this.#underWay].some((trip) => trip.isAwaited());
   }
 

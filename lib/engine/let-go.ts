@@ -2,17 +2,17 @@
 import type { Effects, KeyRecord } from "../format/record.ts";
 import { type Changes, failed, held, marked, released } from "../format/transitions.ts";
 import type { OutsideCall } from "../watch/types.ts";
-import { storedAnswer } from "./commit.ts";
 import type { Conclusion } from "./conclusion.ts";
 import { keyIsHeld, whatWasChanged } from "./duplicate.ts";
 import type { Ending } from "./ending.ts";
 import type { Exit, Outcome } from "./outcome.ts";
 import type { RunView } from "./run-view.ts";
+import { storedAnswer } from "./stored-answer.ts";
 import { NOTHING_STAGED } from "./transaction.ts";
 
 export function release({ attempt, request }: RunView, { outcome, reason, stoppedAt }: Conclusion): Promise<Outcome> {
   const changesTo = (record: KeyRecord): Changes => ({
-    ...released(record, reason, request.settings.ttlSeconds),
+    ...released(record, reason, request.ttlSeconds),
     // The retry may reach another process, which would stop at the same call.
     ...(stoppedAt && { markNextRun: true }),
   });
@@ -43,11 +43,11 @@ export async function fail(
   effects: Effects | undefined,
   when?: "late",
 ): Promise<Outcome> {
-  const { settings, source } = run.request;
+  const { request } = run;
   // Where no client is told of the failure, the key stays until an operator has seen it.
-  const ttlSeconds = source.hasClient ? settings.ttlSeconds : undefined;
+  const ttlSeconds = request.source.hasClient ? request.ttlSeconds : undefined;
   const changesTo = (record: KeyRecord): Changes => failed(record, reason, effects, ttlSeconds);
-  const partsExpireAt = Math.ceil(Date.now() / 1000 + settings.ttlSeconds);
+  const partsExpireAt = Math.ceil(Date.now() / 1000 + request.ttlSeconds);
   const { attributes, parts } = await storedAnswer(run, outcome as Exit, partsExpireAt, NOTHING_STAGED.room);
   return run.attempt.letGo({
     changesTo: (record) => ({ ...changesTo(record), ...attributes }),

@@ -9,12 +9,24 @@ import type { KeyedRequest } from "./identify.ts";
 /** A shorter text can turn up in a random key by chance, so it must stand there as a word of its own. */
 const UNMISTAKABLE_LENGTH = 16;
 
-/** A second layer of the kit round the same key would take the first for a duplicate, and the handler would never run. */
-export function refuseSecondLayer({ invocation, settings, pk }: KeyedRequest): void {
-  const outer = runBehind(invocation.enclosing);
-  if (outer?.request.pk === pk && outer.request.settings !== settings) {
-    throw invalidOptions("Two layers of the kit protect this request. Remove the outer one.");
+/** For each invocation, the handler that each of its keys went to. A handler is known by its `habits`. */
+const claimants = new WeakMap<object, Map<string, object>>();
+
+/** A second handler under the same key would be taken for a duplicate of the first, and its work would be lost. */
+export function refuseSecondLayer({ invocation, settings, pk }: KeyedRequest, caller: KeyedRequest | undefined): void {
+  for (const outer of [caller, runBehind(invocation.enclosing)?.request]) {
+    if (outer?.pk === pk && outer.settings.habits !== settings.habits) {
+      throw invalidOptions("Two layers of the kit protect this request. Remove the outer one.");
+    }
   }
+  // A handler may call one protected function as often as it likes.
+  if (caller || !invocation.context || !invocation.requestId) return;
+  const handlers = claimants.get(invocation.context) ?? new Map<string, object>();
+  claimants.set(invocation.context, handlers);
+  if ((handlers.get(pk) ?? settings.habits) !== settings.habits) {
+    throw invalidOptions("Two handlers were given this request under one key. Give each an `operation` of its own.");
+  }
+  handlers.set(pk, settings.habits);
 }
 
 /**

@@ -2,8 +2,8 @@ import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import type { DynamoDBDocumentClient } from "@aws-sdk/lib-dynamodb";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Untyped } from "../base/checks.ts";
-import { checkChoice, checkNumber, invalidOptions, mustBe, unknownOptions } from "../base/checks.ts";
-import { counting, logTrouble, notify, type Observer } from "../base/observe.ts";
+import { checkChoice, checkNumber, invalidOptions, mustBe, refuseUnknownOptions } from "../base/checks.ts";
+import { counting, logTrouble, type Observer } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
 import { type CacheOptions, ReplayCache } from "../store/cache.ts";
 import type { SharedTable } from "../store/layout.ts";
@@ -33,9 +33,9 @@ export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   outboxTable?: string;
   /** Default: one shared client with timeouts. */
   client?: DynamoDBClient | DynamoDBDocumentClient;
-  /** Whose key it is. Default: the authorizer's identity. Events that are not HTTP need none. */
+  /** Whose key it is. Default: the JWT's or Cognito's user. Any other caller needs this option. Messages need none. */
   tenant?: (event: Event) => string | undefined;
-  /** Handlers that share an operation share keys. Default: method and route; off HTTP, the function's name. */
+  /** Handlers that share an operation share keys. Default on HTTP: method and route. Off HTTP it is required. */
   operation?: string;
   /** What the request acts on. Default: the path parameters, or the whole path where there is no route. */
   resource?: (event: Event) => string | undefined;
@@ -47,13 +47,13 @@ export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   schema?: StandardSchemaV1<unknown, Input>;
   /** Chooses what must match on a retry. Default: the whole validated input. */
   fingerprint?: (input: unknown extends Input ? Untyped : Input) => unknown;
-  /** Given a copy of the response, returns what is stored and replayed. */
+  /** Given a copy of the response, returns what is stored and replayed. With `null`, nothing is. */
   redact?: (response: Untyped) => unknown;
   /** The status for a key reused with another payload. Default: 409. */
   mismatchStatus?: 409 | 422;
   /** With `"code"`, a thrown refusal's `name` is its code, which Step Functions can match. Default: `"class"`. */
   errorNames?: "class" | "code";
-  /** How long a key lives; never shorter than the lease. Default: 86,400. */
+  /** How long a key lives; never shorter than the lease. Default: a day; for messages and webhooks, 15 days. */
   ttlSeconds?: number;
   /** How long an attempt holds its key. Default: the invocation's remaining time plus 2; 300 where that is not known. */
   leaseSeconds?: number;
@@ -102,17 +102,12 @@ export interface ResumableOptions<Input = Untyped> {
 
 /** The options of one handler, checked and with their defaults. */
 export interface Settings extends Omit<IdempotencyOptions<Untyped, Untyped>, "cache"> {
-  ttlSeconds: number;
   waitMs: number;
   observe: Observer;
   cache: ReplayCache | undefined;
   /** Whether the calls that its runs make are watched. */
   watches: boolean;
   habits: Habits;
-  /** The options that nothing reads or that have the wrong type, as a warning. */
-  ignored: string | undefined;
-  /** The warnings that have been given. */
-  warned: Set<string>;
 }
 
 /** What `awsSdk()` gives. capture.ts has the whole type, which refers to the engine. */
@@ -130,77 +125,80 @@ interface Habits {
   unholdableCall?: OutsideCall;
 }
 
-const CALLBACKS = ["tenant", "resource", "key", "fingerprint", "redact", "observe"] as const;
-const TYPES = {
-  table: "string or object",
-  outboxTable: "string",
-  operation: "string or number",
-  required: "boolean",
-  resumable: "boolean or object",
-  cache: "boolean or object",
-  tracer: "object",
-  onError: "function",
+/** For each option that is checked by its type alone, the types that it may have. */
+const TYPES: Record<string, string[]> = {
+  table: ["string", "object"],
+  outboxTable: ["string"],
+  client: ["object"],
+  tenant: ["function"],
+  operation: ["string"],
+  resource: ["function"],
+  key: ["function"],
+  required: ["boolean"],
+  fingerprint: ["function"],
+  redact: ["function"],
+  resumable: ["boolean", "object"],
+  cache: ["boolean", "object"],
+  observe: ["function"],
+  tracer: ["object"],
 };
-const OTHERS =
-  "table outboxTable client operation required schema mismatchStatus errorNames ttlSeconds leaseSeconds waitMs afterCrash reserve capture cache tracer";
+const CHECKED_BY_VALUE = [
+  "schema",
+  "mismatchStatus",
+  "errorNames",
+  "ttlSeconds",
+  "leaseSeconds",
+  "waitMs",
+  "afterCrash",
+  "reserve",
+  "capture",
+];
 
 /** `own` names the options that the adapter reads itself. */
 export function settingsFrom(options: IdempotencyOptions<Untyped, Untyped>, own: string[] = []): Settings {
-  const { ttlSeconds = 86_400, leaseSeconds, waitMs = 0, observe = logTrouble, cache, table } = options;
-  checkNumber("ttlSeconds", ttlSeconds, 0.001);
-  checkNumber("leaseSeconds", leaseSeconds, 0.001);
-  checkNumber("waitMs", waitMs, 0);
-  for (const name of CALLBACKS) {
-    if (options[name] !== undefined && typeof options[name] !== "function") throw mustBe(name, "a function");
-  }
-  let mistyped: string | undefined;
-  for (const [name, types] of Object.entries(TYPES)) {
-    const given: unknown = options[name as keyof object];
-    if (!given || types.includes(typeof given)) continue;
-    const mistake = mustBe(name, `of type ${types}`);
-    // A handler runs well enough with one of these mistaken, and has always been let to.
-    if (!/required|cache|tracer|onError/.test(name)) throw mistake;
-    mistyped = mistake.message;
-  }
-  if (options.client && !options.client.send) throw mustBe("client", "a DynamoDB client");
-  if (options.schema && !options.schema["~standard"]) throw mustBe("schema", "a Standard Schema, such as zod's");
-  if (options.capture && !options.capture.begin) throw mustBe("capture", "`awsSdk()`");
-  checkChoice("afterCrash", options.afterCrash, ["rerun", "hold"]);
-  checkChoice("reserve", options.reserve, ["first", "at-commit"]);
-  checkChoice("errorNames", options.errorNames, ["class", "code"]);
-  if (options.reserve === "at-commit" && (options.afterCrash === "hold" || options.capture)) {
-    throw invalidOptions('`reserve: "at-commit"` leaves no record for `afterCrash` to hold, or for `capture` to mark.');
-  }
+  refuseUnknownOptions(options, [...Object.keys(TYPES), ...CHECKED_BY_VALUE, ...own]);
+  checkTypes(options);
+  checkValues(options);
+  const { waitMs = 0, observe = logTrouble, cache } = options;
   const limits = cache === true ? {} : cache || undefined;
+  refuseUnknownOptions(limits, ["maxEntries", "maxBytes"]);
   checkNumber("cache.maxEntries", limits?.maxEntries, 1);
   checkNumber("cache.maxBytes", limits?.maxBytes, 1);
-  const ignored =
-    mistyped ??
-    unknownOptions(options, [...CALLBACKS, ...OTHERS.split(" "), ...own]) ??
-    unknownOptions(limits, ["maxEntries", "maxBytes"]) ??
-    unknownOptions(typeof table === "object" ? table : {}, ["name", "partitionKey", "sortKey", "ttlAttribute"]);
+
   const watches = options.reserve !== "at-commit" && (options.afterCrash !== "rerun" || options.capture !== undefined);
   if (watches) startWatching();
   return {
     ...options,
     watches,
     habits: { lastEffects: [], usesSteps: false },
-    ttlSeconds,
     waitMs,
     observe: counting(observe),
     cache: limits && new ReplayCache(limits),
-    ignored,
-    warned: new Set(),
   };
 }
 
-/** Reports each warning once for a handler. Without a request's `report`, it names only the operation. */
-export function warnOnce(
-  { warned, observe, operation }: Settings,
-  reason: string | false | undefined,
-  report = (type: "warning", details: { reason: string }): void => notify(observe, { type, operation, ...details }),
-): void {
-  if (!reason || warned.has(reason)) return;
-  warned.add(reason);
-  report("warning", { reason });
+function checkTypes(options: IdempotencyOptions<Untyped, Untyped>): void {
+  for (const [name, types] of Object.entries(TYPES)) {
+    const given: unknown = options[name as keyof IdempotencyOptions];
+    if (given !== undefined && !types.includes(typeof given)) throw mustBe(name, `a ${types.join(" or a ")}`);
+  }
+  if (options.client && !options.client.send) throw mustBe("client", "a DynamoDB client");
+  if (options.schema && !options.schema["~standard"]) throw mustBe("schema", "a Standard Schema, such as zod's");
+  if (options.capture && !options.capture.begin) throw mustBe("capture", "`awsSdk()`");
+  if (options.tracer && !options.tracer.start) throw mustBe("tracer", "a `Tracer`, such as `openTelemetryTracer()`");
+}
+
+function checkValues(options: IdempotencyOptions<Untyped, Untyped>): void {
+  const { table, resumable, reserve, afterCrash } = options;
+  checkNumber("ttlSeconds", options.ttlSeconds, 0.001);
+  checkNumber("leaseSeconds", options.leaseSeconds, 0.001);
+  checkNumber("waitMs", options.waitMs, 0);
+  checkChoice("afterCrash", afterCrash, ["rerun", "hold"]);
+  checkChoice("reserve", reserve, ["first", "at-commit"]);
+  checkChoice("errorNames", options.errorNames, ["class", "code"]);
+  if (typeof table === "object") refuseUnknownOptions(table, ["name", "partitionKey", "sortKey", "ttlAttribute"]);
+  if (typeof resumable === "object") refuseUnknownOptions(resumable, ["headers", "keep", "onAbandoned"]);
+  if (reserve === "at-commit" && (afterCrash === "hold" || options.capture)) {
+    throw invalidOptions('`reserve: "at-commit"` leaves no record for `afterCrash` to hold, or for `capture` to mark.');
+  }
 }

@@ -1,12 +1,14 @@
 // One request, from top to bottom. Start reading here.
 import { startSpan } from "../base/trace.ts";
 import { claim } from "./claim.ts";
+import { enclosingRun } from "./current.ts";
 import { finish, type Rerun } from "./finish.ts";
 import type { Idempotency } from "./handler-api.ts";
-import { type Arrival, identify, operationOf } from "./identify.ts";
+import { type Arrival, identify } from "./identify.ts";
 import { refuseSecondLayer } from "./nesting.ts";
 import { type Exit, type Outcome, thrown } from "./outcome.ts";
 import { Run } from "./run.ts";
+import { operationOf } from "./scope.ts";
 
 export type Begun = { kind: "won"; run: Run } | Outcome;
 
@@ -24,14 +26,15 @@ export async function runOnce(arrival: Arrival, handler: (idempotency: Idempoten
 /** Decides whether the handler runs. Never rejects. */
 export async function begin(arrival: Arrival): Promise<Begun> {
   const { settings, source } = arrival;
-  const operation = operationOf(arrival);
+  const operation = operationOf(settings, source) ?? "handler";
+  const outer = enclosingRun()?.request;
   const span = startSpan(settings.tracer, operation, source.trace, { "idempotency.operation": operation });
   const begun = await span
     .run(async (): Promise<Begun> => {
       // Which key is it, whose, and for what payload? A request that cannot say is refused.
-      const request = await identify(arrival, span.context);
+      const request = await identify(arrival, span.context, outer);
       if ("kind" in request) return request;
-      refuseSecondLayer(request);
+      refuseSecondLayer(request, outer);
       // Reserve the key, or take it over. A duplicate gets a replay or a refusal instead.
       const claimed = await claim(request);
       return "kind" in claimed ? claimed : { kind: "won", run: new Run(request, claimed, span) };

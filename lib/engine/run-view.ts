@@ -17,6 +17,8 @@ export interface RunView {
   readonly isInStep: boolean;
   /** The handler has returned or thrown, or is no longer waited for. */
   readonly hasEnded: boolean;
+  /** Known only where the run is watched. */
+  readonly hasCallsUnderWay: boolean;
   /** Why the run cannot go on. It decides the ending, whatever the handler then returns or throws. */
   interruption: Obstacle | undefined;
   /** Runs a call of the handler's to the kit. If it throws, the run can no longer commit, caught or not. */
@@ -39,7 +41,7 @@ export type Obstacle =
   /** DynamoDB will never accept the write. */
   | { kind: "mistake"; error: unknown }
   | Refused
-  | { kind: "step-unknown"; step: string; retryAfterMs?: number; cause?: unknown };
+  | { kind: "step-unknown"; step: string; retryAfterMs?: number; cause?: unknown; cure?: string };
 
 /** From a write's `onConditionFailed`. */
 export interface ConditionResult {

@@ -66,6 +66,10 @@ export class Run implements RunView {
     return this.steps.running > 0;
   }
 
+  get hasCallsUnderWay(): boolean {
+    return this.watch?.hasCallsUnderWay ?? false;
+  }
+
   /** The handler reads again, under the same attempt. */
   next(restartedFor: OutsideCall | undefined): Run {
     return new Run(this.request, this.attempt, this.span, this, restartedFor);
@@ -155,7 +159,9 @@ export class Run implements RunView {
       [RUN]: () => this,
       key: record.key,
       tenant: record.tenant,
-      input: request.input,
+      get input() {
+        return request.input();
+      },
       attempt: record.attempt,
       ...(request.hooks?.resumer === "resume" && { isResumed: true }),
       id: (name) => {

@@ -1,75 +1,126 @@
+// Each part of a key's scope comes from its option, or else from the source. What neither can say is refused.
 import { randomUUID } from "node:crypto";
-import type { Untyped } from "../base/checks.ts";
 import { invalidOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
-import type { Scope } from "../base/key.ts";
-import { checkKey, KEYLESS } from "../base/key.ts";
+import { type Invocation, isOnLambda } from "../base/invocation.ts";
+import { checkKey, invalidKey, KEYLESS, type Scope } from "../base/key.ts";
+import { missingValueIn } from "./missing-value.ts";
 import type { Settings } from "./options.ts";
-import type { Marks, Source } from "./source.ts";
+import { IS_CALLER_IDENTITY, type Mark, type Source } from "./source.ts";
 
-/** What text becomes of a value that was not found, or of an object. */
-const NOT_A_NAME = /\b(undefined|NaN)\b|\[object /;
+const MOST_KEY_LENGTH = 4096;
 
-interface Scoped {
+export interface Scoped {
   scope: Scope;
   isKeyless: boolean;
-  isDisabled: boolean;
-  marks: Marks;
-  /** Warnings. */
-  doubts: (string | false | undefined)[];
+  /** Those of the source's marks that no option has overruled. */
+  marks: Mark[];
 }
 
-/** Each part of the scope comes from its option, or else from the source. */
-export function scopeFor(settings: Settings, source: Source, operation: string, input: unknown): Scoped {
-  const { event } = source;
-  const isDisabled = process.env.IDEMPOTENCY_DISABLED === "true";
-  const marks: Marks = {};
-  const doubts: Scoped["doubts"] = [];
-  // An option that is set has decided what counts.
-  for (const name in source.marks) {
-    const value = source.marks[name];
-    if (value !== undefined && !settings[name.split(" ")[0] as keyof Settings]) marks[name] = value;
-  }
+/** For unit tests. A deployed function that obeyed it would run every duplicate. */
+export function isDisabled(): boolean {
+  if (process.env.IDEMPOTENCY_DISABLED !== "true") return false;
+  if (!isOnLambda()) return true;
+  throw invalidOptions("IDEMPOTENCY_DISABLED is for unit tests, and this is a Lambda. Remove the variable.");
+}
 
-  /** An option that misses its mark gives every request the same text. What it should have found is then noted. */
-  function ask(option: "key" | "tenant" | "resource", otherwise: unknown): unknown {
-    const found: Untyped = settings[option]?.(event, input ?? {});
-    if (found?.then && option !== "tenant") throw invalidOptions(`\`${option}\` cannot be async.`);
-    if (found == null ? otherwise : NOT_A_NAME.test(`${found}`)) {
-      marks[option] = found && typeof found === "object" ? found : otherwise;
-      doubts.push(`\`${option}\` found nothing, or an object. Make it return text.`);
-    }
-    return found;
-  }
+export function operationOf({ operation }: Settings, source: Source): string | undefined {
+  return operation ?? source.operation;
+}
 
-  const key = checkKey(settings.key ? ask("key", undefined) : source.key(input), source.maxKeyLength ?? 4096);
-  const isKeyless = !key || isDisabled;
-  if (!key && (settings.required ?? true) && !isDisabled) {
+/** Handlers in one Lambda share its name, and a deploy can change it, so the name is no default. */
+export function operationIsRequired(functionName: string | undefined): IdempotencyError {
+  const step = functionName ? `set \`operation: ${JSON.stringify(functionName)}\`` : "set it to the function's name";
+  return invalidOptions(
+    `Off HTTP, \`operation\` must name the handler's work. To keep the keys that release 0.1 stored, ${step}.`,
+  );
+}
+
+export function scopeFor(settings: Settings, source: Source, invocation: Invocation, input: unknown): Scoped {
+  const operation = operationOf(settings, source);
+  if (operation === undefined) throw operationIsRequired(invocation.functionName);
+  const key = keyOf(settings, source, input);
+  const isKeyless = key === undefined || isDisabled();
+  if (key === undefined && (settings.required ?? true) && !isDisabled()) {
     const hint = settings.key ? "The `key` option found none." : source.keyHint;
     throw new IdempotencyError("missing_idempotency_key", `The request has no idempotency key. ${hint}`);
   }
+  const tenant = isKeyless ? tenantIfKnown(settings, source) : tenantOf(settings, source);
+  const chosenResource = resourceOf(settings, source, input);
 
-  let tenant: unknown;
-  try {
-    tenant = settings.tenant ? ask("tenant", source.tenant) || undefined : source.tenant;
-  } catch (error) {
-    // The option may count on a login, and this may be the login.
-    if (!isKeyless) throw error;
-  }
-  // Anything but text or a number, such as a promise, would put every caller under one tenant.
-  if (!/string|number/.test(typeof tenant)) {
-    const message = "The request has no tenant. Add an authorizer, or pass a `tenant` option that returns text.";
-    if (!isKeyless) throw new IdempotencyError("missing_tenant", message);
-    tenant = "";
-  }
-  doubts.push(!settings.tenant && !isKeyless && source.tenantDoubt);
-  const resource = `${(settings.resource ? ask("resource", source.resource) : source.resource) ?? ""}`;
-  // Requests without a key must never share a record.
+  const isOverruled = ({ option }: Mark): boolean =>
+    (option === "tenant" && settings.tenant !== undefined) || (option === "resource" && chosenResource !== undefined);
   return {
-    scope: { tenant: `${tenant}`, operation, resource, key: key ?? KEYLESS + randomUUID() },
+    scope: {
+      tenant,
+      operation,
+      resource: (settings.resource ? chosenResource : source.resource) ?? "",
+      // Requests without a key must never share a record.
+      key: key ?? KEYLESS + randomUUID(),
+      ...(invocation.tenantId && { lambdaTenant: invocation.tenantId }),
+    },
     isKeyless,
-    isDisabled,
-    marks,
-    doubts,
+    marks: (source.marks ?? []).filter((mark) => !isOverruled(mark)),
   };
+}
+
+function keyOf(settings: Settings, source: Source, input: unknown): string | undefined {
+  const maxLength = source.maxKeyLength ?? MOST_KEY_LENGTH;
+  if (!settings.key) return checkKey(source.key(input), maxLength);
+  const key = checkKey(notAsync("key", settings.key(source.event, input ?? {})), maxLength);
+  const missing = key && missingValueIn(key, input);
+  if (missing)
+    throw invalidKey(`The \`key\` option gave text that holds ${missing}, which every such request would share.`);
+  return key;
+}
+
+/** The option may count on a login, and a request without a key may be the login. */
+function tenantIfKnown(settings: Settings, source: Source): string {
+  try {
+    return settings.tenant ? tenantOf(settings, source) : (source.caller?.identity ?? source.tenant);
+  } catch {
+    return "";
+  }
+}
+
+function tenantOf({ tenant: option }: Settings, { caller, tenant, event }: Source): string {
+  if (!option) {
+    if (caller?.doubt) throw new IdempotencyError("missing_tenant", caller.doubt);
+    return caller?.identity ?? tenant;
+  }
+  // The source knows the gateway's event even where the option is given a framework's request.
+  if (IS_CALLER_IDENTITY in option && caller?.identity !== undefined) return caller.identity;
+
+  const found: unknown = option(event);
+  // Anything but text or a number, such as a promise, would put every caller under one tenant.
+  if (!isName(found) || found === "") {
+    throw new IdempotencyError("missing_tenant", "The `tenant` option found no caller. Make it return text, at once.");
+  }
+  const missing = missingValueIn(`${found}`);
+  if (!missing) return `${found}`;
+  throw new IdempotencyError(
+    "missing_tenant",
+    `The \`tenant\` option gave text that holds ${missing}, which every caller would share. Make it find the caller's id.`,
+  );
+}
+
+function resourceOf({ resource: option }: Settings, source: Source, input: unknown): string | undefined {
+  const found = notAsync("resource", option?.(source.event));
+  if (found === undefined || found === null) return undefined;
+  const missing = isName(found)
+    ? missingValueIn(`${found}`, [source.resource, input])
+    : `a value of type ${typeof found}`;
+  if (!missing) return `${found}`;
+  throw invalidOptions(
+    `The \`resource\` option gave ${missing}, which names no resource. Make it return the id as text.`,
+  );
+}
+
+function isName(value: unknown): value is string | number | bigint {
+  return typeof value === "string" || typeof value === "number" || typeof value === "bigint";
+}
+
+function notAsync(option: string, found: unknown): unknown {
+  if (typeof (found as Promise<unknown> | undefined)?.then !== "function") return found;
+  throw invalidOptions(`\`${option}\` cannot be async.`);
 }

@@ -1,3 +1,4 @@
+import type { Scope } from "../base/key.ts";
 import type { TraceContext } from "../base/trace.ts";
 import type { Payload } from "../fingerprint/payload.ts";
 import type { Exit, Outcome } from "./outcome.ts";
@@ -8,39 +9,41 @@ export interface Source {
   event: unknown;
   /** Throws `invalid_json`. */
   payload(): Payload;
-  /** The defaults of the options of the same names. `tenant` is `undefined` where one is needed and none is known. */
+  /** The defaults of the options of the same names. */
   key(input: unknown): string | undefined;
-  tenant: string | undefined;
-  operation?: string;
-  resource?: string;
+  operation?: string | undefined;
+  resource?: string | undefined;
+  ttlSeconds?: number | undefined;
+  /** Given for a request that somebody makes through a gateway. */
+  caller?: Caller | undefined;
+  /** The default tenant where there is no `caller`. */
+  tenant: string;
   /** Ends the message about a missing key. */
   keyHint: string;
   /** Default: 4,096, which holds the name of any S3 object as an event encodes it. */
   maxKeyLength?: number;
-  /** An id that the message loses when it is redriven. */
-  transportId?: string | undefined;
+  /** The default key is an id that the message loses when it is redriven. */
+  hasFleetingKey?: boolean;
   /** Only Lambda's own two retries bring it again. */
-  isAsync?: boolean;
+  isAsync?: boolean | undefined;
   /** What the default scope leaves out. */
-  marks?: Marks;
-  /** Why the default tenant may not be one caller. */
-  tenantDoubt?: string | undefined;
-  /** How format 1 was first given this event, where that led to another record. */
-  former?: Partial<Source> | undefined;
-  trace?: TraceContext;
+  marks?: Mark[];
+  /** How release 0.1 read this event, where that led to another record or other hashes. `scope` is today's. */
+  earlier?(scope: Scope): EarlierReading[];
+  trace?: TraceContext | undefined;
   /** How to read a handler's result. Default: every result is a success. */
   classify?(result: unknown): Verdict;
   /** The 4xx status that a thrown error stands for, if it has one. */
   statusOfError?(error: unknown): number | undefined;
   /** A `createdResource` without what must not be logged. */
   loggable?(createdResource: string): string | undefined;
-  /** Puts back what a `redact` dropped and a replay needs. */
-  mendRedacted?(redacted: unknown, result: unknown): unknown;
+  /** What may be stored of a result. `kept` is what `redact` made of it. */
+  storable?(kept: unknown, result: unknown): unknown;
   /** Turns an `onConditionFailed` into a result that can be stored. */
   asResult?(answer: unknown): Promise<unknown>;
   /** Someone who is waiting for the answer learns of a failure, and can try again under a new key. */
   hasClient?: boolean;
-  /** It is a call of a protected function, and not an event of Lambda's. */
+  /** It is a call of a protected function, whose caller gets a replay as a value, and not as JSON. */
   isCall?: boolean;
   /** Says what is safe to store of the event. */
   isHttp?: boolean;
@@ -48,12 +51,33 @@ export interface Source {
   respond(outcome: Outcome): unknown;
 }
 
-/**
- * Facts that tell two requests apart although they have the same scope and key. The first word of a name is the option
- * that would keep them apart: a request that differs from a record in such a fact is refused. `route`, and a
- * name that ends in `?`, only warn.
- */
-export type Marks = Record<string, unknown>;
+export interface Caller {
+  /** As the gateway names it. */
+  identity: string | undefined;
+  /** Why `identity` cannot be the tenant unless the user says so, and the choices. */
+  doubt: string | undefined;
+}
+
+/** On `callerIdentity`. As the `tenant` option, it accepts a doubted identity. */
+export const IS_CALLER_IDENTITY: unique symbol = Symbol.for("lambda-idempotency-kit.caller-identity");
+
+/** A fact that tells two requests apart although they have the same scope and key. A difference in it is refused. */
+export interface Mark {
+  /** What the record calls it. It is part of the stored format. */
+  name: string;
+  /** What a refusal calls it, such as `organisation`. */
+  fact: string;
+  /** The option that can put it in the scope. A `tenant` or a `resource` that the user gives overrules its marks. */
+  option?: "tenant" | "resource" | "operation";
+  /** `undefined` where the request does not say. */
+  value: unknown;
+}
+
+export interface EarlierReading {
+  /** The parts that differed. */
+  scope?: Partial<Scope>;
+  payload?: Payload;
+}
 
 export interface Verdict {
   /** A `final-error` is stored like a `success`. ending.ts says what becomes of the other two. */

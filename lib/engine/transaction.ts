@@ -1,6 +1,6 @@
 import type { AttributeValue, TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import { marshall, type marshallOptions, unmarshall } from "@aws-sdk/util-dynamodb";
-import { tableName, unknownOptions } from "../base/checks.ts";
+import { refuseUnknownOptions, tableName, unknownOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { Item } from "../format/item.ts";
 import { itemBytes } from "../format/item.ts";
@@ -103,7 +103,7 @@ export class StagedTransaction {
     const { request, attempt, ids } = this.#run;
     const { settings, scope, trace } = request;
     const { version, subject = scope.resource || ids.values().next().value } = options;
-    request.warn(unknownOptions(options, ["subject", "version"]));
+    refuseUnknownOptions(options, ["subject", "version"]);
     // A unit test has no outbox.
     if (request.isDisabled && !(settings.outboxTable || process.env.OUTBOX_TABLE)) return;
     const position = this.eventIds.length;
@@ -124,13 +124,9 @@ export class StagedTransaction {
     const write: Marshalled = { ...input };
     const part = action === "Put" ? "Item" : "Key";
     if (!write.TableName || !write[part]) throw invalidWrite(`A ${action} needs a TableName and its ${part}.`);
-    const { settings, warn } = this.#run.request;
-    const known = [...WRITE_MEMBERS, part];
-    if (action === "Update") known.push("UpdateExpression");
-    const ignored = unknownOptions(input, known);
-    if (/`(expected|condition\w*)` is/i.test(`${ignored}`))
-      throw invalidWrite(`A condition must be a \`ConditionExpression\`: ${ignored}`);
-    warn(ignored ?? unknownOptions(options, ["onConditionFailed"]));
+    const { settings } = this.#run.request;
+    refuseIgnoredMembers(input, [...WRITE_MEMBERS, part, ...(action === "Update" ? ["UpdateExpression"] : [])]);
+    refuseUnknownOptions(options, ["onConditionFailed"]);
     if (typeof options?.onConditionFailed === "function") write.ReturnValuesOnConditionCheckFailure = "ALL_OLD";
     const rules = Object.assign({}, translationOf(settings.client)?.marshallOptions, ALWAYS);
     try {
@@ -138,7 +134,7 @@ export class StagedTransaction {
         write[name] &&= marshall(write[name], rules) as Item;
       }
     } catch (cause) {
-      throw invalidWrite(`A write to ${write.TableName} cannot be stored. ${cause}`, cause);
+      throw invalidWrite(`A write to ${JSON.stringify(write.TableName)} cannot be stored. ${cause}`, cause);
     }
     this.#add(action, write, options);
   }
@@ -156,7 +152,7 @@ export class StagedTransaction {
     if (this.#writes.some((earlier) => isSameItem(earlier, write))) {
       throw new IdempotencyError(
         "duplicate_write",
-        `Two writes touch the same item of ${write.TableName}. A transaction allows one: merge them.`,
+        `Two writes touch the same item of ${JSON.stringify(write.TableName)}. A transaction allows one: merge them.`,
       );
     }
     this.#bytes += bytes;
@@ -166,6 +162,16 @@ export class StagedTransaction {
   }
 }
 
+/** A transaction would drop `Expected` or `ReturnValues` without a word. One that asks for `NONE` loses nothing. */
+function refuseIgnoredMembers(input: object, known: string[]): void {
+  const asked = Object.fromEntries(Object.entries(input).filter(([, value]) => value !== "NONE"));
+  const ignored = unknownOptions(asked, known);
+  if (ignored)
+    throw invalidWrite(
+      `A staged write returns nothing, and its condition must be a \`ConditionExpression\`. ${ignored}`,
+    );
+}
+
 function invalidWrite(message: string, cause?: unknown): IdempotencyError {
   return new IdempotencyError("invalid_write", message, { cause });
 }
@@ -173,7 +179,7 @@ function invalidWrite(message: string, cause?: unknown): IdempotencyError {
 function tooLarge({ TableName }: Marshalled, limit: string): IdempotencyError {
   return new IdempotencyError(
     "transaction_too_large",
-    `A write to ${TableName} passes a transaction's limit of ${limit}.`,
+    `A write to ${JSON.stringify(TableName)} passes a transaction's limit of ${limit}.`,
   );
 }
 

@@ -70,6 +70,10 @@ export class Watch implements WatchedRun {
     return this.#ledger.effects;
   }
 
+  get hasCallsUnderWay(): boolean {
+    return this.#ledger.isBusy();
+  }
+
   get pendingCalls(): string[] {
     return this.captured?.pendingCalls ?? [];
   }

@@ -3,13 +3,17 @@ import { invalidOptions } from "../base/checks.ts";
 
 /** API Gateway's limit. No body parser has applied its own yet. */
 const MOST_BODY_BYTES = 10 * 1024 * 1024;
+/** An object with a member takes at least 6 bytes. */
+const EMPTY_JSON_BYTES = 5;
 
 /** The bytes as sent, or what an earlier body parser made of them. A later parser still finds the stream unread. */
 export async function bodyOf(req: Request): Promise<unknown> {
   // serverless-http and serverless-express put the bytes here, as `express.raw()` does.
   if (Buffer.isBuffer(req.body)) return req.body;
   if (wasRead(req)) return parsedBody(req);
-  return hasBody(req) ? peek(req) : undefined;
+  if (hasBody(req)) return peek(req);
+  // An adapter may give no length, and middleware may then take the body from Lambda's event.
+  return isEmpty(req.body) ? undefined : req.body;
 }
 
 /** `req.body` does not tell: Express 4's parsers set it to `{}` even when they skip the request. */
@@ -21,16 +25,22 @@ function hasBody({ headers }: Request): boolean {
   return Number(headers["content-length"]) > 0 || headers["transfer-encoding"] !== undefined;
 }
 
-/** An upload parser keeps files out of `req.body`, so two different uploads would pass for one. */
+/** What `req.body` lacks would pass for the same in every request. An upload parser keeps files out of it. */
 function parsedBody(req: Request): unknown {
-  if (!hasBody(req)) return undefined;
-  const isPlaceholder = req.body?.constructor?.name === "Object" && !Object.keys(req.body).length;
-  if (req.is("multipart") || req.body === undefined || (isPlaceholder && !req.is(["json", "+json", "urlencoded"]))) {
+  if (!hasBody(req)) return isEmpty(req.body) ? undefined : req.body;
+  // The length of a compressed body says nothing of its members.
+  const mayBeEmpty = "content-encoding" in req.headers || Number(req.headers["content-length"]) <= EMPTY_JSON_BYTES;
+  const mayBeEmptyJson = req.is(["json", "+json"]) && mayBeEmpty;
+  if (req.is("multipart") || req.body === undefined || (isEmpty(req.body) && !mayBeEmptyJson)) {
     throw invalidOptions(
       "Earlier middleware read the body, and `req.body` does not hold all of it. Put `idempotency()` before that middleware.",
     );
   }
   return req.body;
+}
+
+function isEmpty(body: unknown): boolean {
+  return body === undefined || (body?.constructor?.name === "Object" && !Object.keys(body).length);
 }
 
 function peek(req: Request): Promise<Buffer> {

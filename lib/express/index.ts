@@ -63,7 +63,6 @@ async function describe(req: Request, res: Response, lambda: LambdaArguments): P
     headers: wasRead(req) ? { ...req.headers, "content-encoding": undefined } : req.headers,
     body: await bodyOf(req),
     lambda,
-    deadlineHint: "With serverless-express, pass `lambda: getCurrentInvoke`",
     outerHeaders: headerPairs(res.getHeaders()),
   };
 }

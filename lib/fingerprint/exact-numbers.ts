@@ -103,7 +103,7 @@ export function exactIfRounded(literal: string): string | undefined {
 }
 
 /** One spelling for each value: significant digits, and a power of ten. */
-function decimal(literal: string): [digits: string, exponent: number] {
+export function decimal(literal: string): [digits: string, exponent: number] {
   const [, whole = "", fraction = "", power] = /(\d*)\.?(\d*)e?(.*)/i.exec(literal) as string[];
   const digits = (whole + fraction).replace(/^0+/, "");
   let length = digits.length;

@@ -1,11 +1,14 @@
 import { sha256 } from "../base/hash.ts";
 import { canonicalHash, invalidJson, type Visit } from "./canonical-json.ts";
+import { lazily, parseExactly } from "./exact-input.ts";
 import { exactIfRounded, literalAt, type Marks, parseJson } from "./exact-numbers.ts";
 
 /** What a request asked for, and the hashes by which a retry is recognised. */
 export interface Payload {
   /** Parsed, but not validated. */
   input: unknown;
+  /** Given where parsing has rounded a number in `input`. The handler gets this instead. */
+  exactInput?: (() => unknown) | undefined;
   /** Of the request as received. It does not depend on any option, so it survives a deploy. */
   requestHash: string;
   /** The fingerprint when there is neither a `schema` nor a `fingerprint` option. */
@@ -48,6 +51,7 @@ export function jsonPayload(text: string, envelope: Envelope = {}): Payload {
 
   return {
     input,
+    exactInput: marks && lazily(() => parseExactly(text)),
     requestHash: bytesPayload(text, input, envelope).requestHash,
     wholeFingerprint: () => fingerprint(envelope, input, marks && spell(text, marks)),
     fingerprintOf: (chosen) => chosenFingerprint(envelope, chosen, marks && spellKept(chosen, marks)),

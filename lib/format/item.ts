@@ -19,8 +19,15 @@ function valueBytes(value: AttributeValue): number {
   return sum<string | Uint8Array>(value.SS ?? value.BS ?? [], (member) => Buffer.byteLength(member)) || 1;
 }
 
-function numberBytes(digits: string): number {
-  return Math.ceil(digits.length / 2) + 1;
+/** DynamoDB stores an exponent, and the significant digits in pairs that are counted from the decimal point. */
+function numberBytes(literal: string): number {
+  const [, sign, whole = "", fraction = "", exponent = "0"] = /^(-?)\+?(\d*)\.?(\d*)(?:e(.*))?$/i.exec(literal) ?? [];
+  const digits = whole + fraction;
+  const first = digits.search(/[1-9]/);
+  if (first < 0) return 1;
+  const last = digits.search(/[1-9]0*$/);
+  const pairOf = (position: number): number => Math.floor((whole.length + Number(exponent) - 1 - position) / 2);
+  return 1 + (pairOf(first) - pairOf(last) + 1) + (sign ? 1 : 0);
 }
 
 function sum<Member>(members: Member[], bytesOf: (member: Member) => number): number {

@@ -114,11 +114,13 @@ export function outboxItem(
     );
     scanJson(json, MAX_EVENT_DEPTH);
   } catch (cause) {
-    invalid(`The data of ${type} is not JSON that a consumer can read. ${cause}`);
+    invalid(`The data of ${JSON.stringify(type)} is not JSON that a consumer can read. ${cause}`);
   }
   const bytes = Buffer.byteLength(json);
   if (bytes > MAX_EVENT_BYTES) {
-    invalid(`${type} is ${bytes} bytes; an event may have ${MAX_EVENT_BYTES}. Emit a reference to the data.`);
+    invalid(
+      `The event ${JSON.stringify(type)} is ${bytes} bytes; an event may have ${MAX_EVENT_BYTES}. Emit a reference to the data.`,
+    );
   }
   return {
     pk: { S: id },

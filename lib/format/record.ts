@@ -138,8 +138,10 @@ export interface KeyRecord extends Scope {
 }
 
 /** A JSON array keeps tenant `a:b` with key `c` apart from tenant `a` with key `b:c`. */
-export function partitionKey({ tenant, operation, resource, key }: Scope): string {
-  return sha256(JSON.stringify([tenant, operation, resource, key]));
+export function partitionKey({ tenant, operation, resource, key, lambdaTenant }: Scope): string {
+  const parts = [tenant, operation, resource, key];
+  if (lambdaTenant) parts.push(lambdaTenant);
+  return sha256(JSON.stringify(parts));
 }
 
 /** A version 8 UUID. `kind` keeps a handler's names apart from those of steps and events. */

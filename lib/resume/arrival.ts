@@ -5,6 +5,9 @@ import type { Arrival } from "../engine/identify.ts";
 import { classify, type Source } from "../engine/source.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { sourceOf } from "../sources/detect.ts";
+import type { HttpEvent } from "../sources/http/event.ts";
+import { fromLattice } from "../sources/http/lattice.ts";
+import { webhookSource } from "../sources/http/webhook.ts";
 import { batchOf } from "../sources/messages/batch-event.ts";
 import { messageSource } from "../sources/messages/source.ts";
 import type { StoredRequest } from "./stored-request.ts";
@@ -17,7 +20,9 @@ export function doubtfulStatus(answer: unknown): string | undefined {
 
 /** The stored request as its client's retry would arrive, but with the scope that the record says it had. */
 export function arrivalOf(link: Link, record: KeyRecord, stored: StoredRequest, invocation: Invocation): Arrival {
-  const readings = (link.isBatch ? batchReadings(stored.event) : eventReadings(stored.event, link)).flatMap((read) => {
+  const readings = (
+    link.isBatch ? batchReadings(stored.event, link) : eventReadings(stored.event, link, record)
+  ).flatMap((read) => {
     try {
       return read().map((source) => ({ source, payload: source.payload() }));
     } catch {
@@ -33,7 +38,7 @@ export function arrivalOf(link: Link, record: KeyRecord, stored: StoredRequest, 
   stored.guard(source.isHttp);
 
   return {
-    invocation,
+    invocation: { ...invocation, tenantId: record.lambdaTenant },
     settings: {
       ...link.settings,
       key: undefined,
@@ -61,7 +66,8 @@ export function arrivalOf(link: Link, record: KeyRecord, stored: StoredRequest, 
           : classify(source, result);
       },
       loggable: source.loggable,
-      mendRedacted: source.mendRedacted,
+      storable: source.storable,
+      ttlSeconds: source.ttlSeconds,
       respond: source.respond,
     },
   };
@@ -69,13 +75,23 @@ export function arrivalOf(link: Link, record: KeyRecord, stored: StoredRequest, 
 
 type Reading = () => Source[];
 
-function eventReadings(event: unknown, { settings }: Link): Reading[] {
-  const source = sourceOf(event, settings);
-  return source ? [() => [source], () => [{ ...source, ...source.former }]] : [];
+function eventReadings(event: unknown, { settings, isWebhook }: Link, record: KeyRecord): Reading[] {
+  const ordinary = sourceOf(event, settings);
+  if (!ordinary) return [];
+  const request = fromLattice(event) ?? (event as HttpEvent);
+  const source = isWebhook
+    ? webhookSource({ http: ordinary, request, id: record.key, functionName: undefined }, settings)
+    : ordinary;
+  // An earlier release may have stored the record under other hashes. The handler still gets today's input.
+  const underEarlierHashes = (): Source[] =>
+    (source.earlier?.(record) ?? []).flatMap(({ payload }) =>
+      payload ? { ...source, payload: () => ({ ...payload, input: source.payload().input }) } : [],
+    );
+  return [() => [source], underEarlierHashes];
 }
 
 /** A record does not say what kind of batch brought it, or whether a middleware had decoded it. Its hashes do. */
-function batchReadings(record: unknown): Reading[] {
+function batchReadings(record: unknown, { settings }: Link): Reading[] {
   const batches: unknown[] = [{ Records: [record] }, [record]];
   if (Object(record).topic && "offset" in Object(record))
     batches.unshift({ eventSource: "aws:kafka", records: [record] });
@@ -83,8 +99,8 @@ function batchReadings(record: unknown): Reading[] {
     [undefined, true, false].map(
       (decoded): Reading =>
         () => {
-          const { items } = batchOf(batch, { decoded, isMiddy: false, onGuess() {} });
-          return items.map((item) => messageSource(record, item.message()));
+          const { items } = batchOf(batch, { decoded, isMiddy: false });
+          return items.map((item) => messageSource(record, item.message(), settings));
         },
     ),
   );

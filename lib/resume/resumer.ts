@@ -1,5 +1,5 @@
 import type { Link } from "../adapters/resumable.ts";
-import { checkNumber, invalidOptions, mustBe, unknownOptions } from "../base/checks.ts";
+import { checkNumber, mustBe, refuseUnknownOptions } from "../base/checks.ts";
 import { invocationOf, type LambdaContext } from "../base/invocation.ts";
 import { notify, type ResumerObservation } from "../base/observe.ts";
 import { usableMs } from "../base/time.ts";
@@ -85,8 +85,7 @@ export function resumer(
 ): (event?: unknown, context?: LambdaContext) => Promise<ResumerRun> {
   const links = linksOf(handlers);
   const { minAgeSeconds = 120, maxAgeSeconds = MAX_AGE_SECONDS, concurrency = 1, observe = logFailures } = options;
-  const unknown = unknownOptions(options, ["minAgeSeconds", "maxAgeSeconds", "concurrency", "observe"]);
-  if (unknown) throw invalidOptions(unknown);
+  refuseUnknownOptions(options, ["minAgeSeconds", "maxAgeSeconds", "concurrency", "observe"]);
   checkNumber("minAgeSeconds", minAgeSeconds, 0);
   checkNumber("maxAgeSeconds", maxAgeSeconds, minAgeSeconds);
   checkNumber("concurrency", concurrency, 1);

@@ -4,13 +4,21 @@ import type { Settings } from "../engine/options.ts";
 import type { Source } from "../engine/source.ts";
 import { MAX_DEPTH } from "../fingerprint/canonical-json.ts";
 import { type Payload, valuePayload } from "../fingerprint/payload.ts";
-import { eventSource } from "./messages/source.ts";
+import { respondOffHttp } from "./messages/source.ts";
 
 /** A call of a function. Whatever its arguments look like, they are never taken for an HTTP request or a message. */
 export function callSource(event: unknown, args: unknown[], settings: Settings): Source {
   // `f(a)` and `f(a, undefined)` are one call.
   const input = args.slice(0, args.findLastIndex((arg) => arg !== undefined) + 1);
-  return { ...eventSource(undefined, settings), event, isCall: true, payload: () => payloadOf(input) };
+  return {
+    event,
+    payload: () => payloadOf(input),
+    key: () => undefined,
+    keyHint: "",
+    tenant: "",
+    isCall: true,
+    respond: (outcome) => respondOffHttp(outcome, settings),
+  };
 }
 
 function payloadOf(input: unknown[]): Payload {

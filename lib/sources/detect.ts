@@ -1,16 +1,26 @@
-import type { Untyped } from "../base/checks.ts";
+// Tells which service an event came from, and makes its source.
+import type { Scope } from "../base/key.ts";
 import type { Settings } from "../engine/options.ts";
-import type { Source } from "../engine/source.ts";
+import type { EarlierReading, Mark, Source } from "../engine/source.ts";
 import { valuePayload } from "../fingerprint/payload.ts";
-import type { HttpEvent } from "./http/event.ts";
-import { headerValues, methodOf } from "./http/event.ts";
-import { callerOf, storedIdentity } from "./http/identity.ts";
+import { type HttpEvent, headerValues, methodOf } from "./http/event.ts";
+import { callerOf, callerOrEveryone, organisationMarks } from "./http/identity.ts";
 import { keyFromHeader } from "./http/key-header.ts";
 import { fromLattice } from "./http/lattice.ts";
 import { httpSource } from "./http/source.ts";
 import { eventSource } from "./messages/source.ts";
 
 export const SAFE_METHODS = ["GET", "HEAD", "OPTIONS"];
+
+/** What an AppSync resolver is given, or a WebSocket route. */
+interface CallerEvent {
+  requestContext?: { routeKey?: string; connectionId?: string; apiId?: string; stage?: string; identity?: object };
+  identity?: object | null;
+  info?: { parentTypeName?: string; fieldName?: string };
+  arguments?: unknown;
+  source?: unknown;
+  request?: HttpEvent | null;
+}
 
 /** A job under the `key` option can have an `httpMethod` of its own. What a gateway sends also has a `requestContext`. */
 export function requestMethod(event: unknown, settings: Settings): string | undefined {
@@ -20,57 +30,94 @@ export function requestMethod(event: unknown, settings: Settings): string | unde
 }
 
 /** `undefined` for a request that changes nothing, and passes through untouched. */
-export function sourceOf(event: Untyped, settings: Settings): Source | undefined {
+export function sourceOf(event: unknown, settings: Settings, functionName?: string): Source | undefined {
   const method = requestMethod(event, settings);
   if (method && SAFE_METHODS.includes(method)) return undefined;
   const lattice = fromLattice(event);
-  if (method && !lattice) return httpSource(event, method, settings);
+  if (method && lattice) return latticeSource(event, httpSource(lattice, method, settings), settings, functionName);
+  if (method) return httpSource(event as HttpEvent, method, settings);
 
-  // WebSocket and AppSync events have callers too. A batch from AppSync is of one caller and field.
-  const first = Array.isArray(event) ? event[0] : event;
-  const { parentTypeName, fieldName } = first?.info ?? {};
-  const caller = callerOf(Object(fieldName ? first : event));
+  // A batch from AppSync is of one caller and field.
+  const first: CallerEvent = (Array.isArray(event) ? event[0] : event) ?? {};
+  const isResolver = first.info?.fieldName !== undefined && "arguments" in first;
+  if (isResolver) return resolverSource(event, first, settings, functionName);
   const source = eventSource(event, settings);
-  const route = event?.requestContext?.routeKey;
-  const plain: Source = {
-    ...caller,
-    ...source,
-    tenant: source.tenant || (storedIdentity(event ?? {}) ?? ""),
-    marks: { ...caller.marks, ...source.marks, "operation route": route, route },
-    former: source.former,
-  };
-  if (method && lattice) return withFormer({ ...httpSource(lattice, method, settings), event }, plain, settings);
-  if (!fieldName || !("arguments" in first)) return plain;
-  if (parentTypeName === "Query" && !settings.key) return undefined;
+  return !Array.isArray(event) && hasCaller(first) ? withCaller(source, first) : source;
+}
 
-  const each = (member: string): unknown =>
-    first === event ? event[member] : event.map((one: Untyped) => one[member]);
-  const { sub, userId } = first.identity?.resolverContext ?? {};
-  const user = sub ?? userId;
+/** A job can have an `identity` of its own, and what a Lambda destination sends has a `requestContext`. */
+function hasCaller(event: CallerEvent): boolean {
+  if (typeof event !== "object") return false;
+  const { identity, connectionId } = event.requestContext ?? {};
+  const isFromGateway = Boolean(identity || connectionId) || ("identity" in event && "arguments" in event);
+  return isFromGateway || callerOf(event).identity !== undefined;
+}
+
+function withCaller(source: Source, event: CallerEvent): Source {
+  const { routeKey, apiId, stage } = event.requestContext ?? {};
+  const marks: Mark[] = [
+    ...(source.marks ?? []),
+    ...organisationMarks(event),
+    { name: "operation route", fact: "route", option: "operation", value: routeKey },
+    { name: "api", fact: "API or stage", option: "operation", value: apiId && [apiId, stage] },
+  ];
+  // A client retries within minutes, so these keys need no longer life than HTTP's.
+  return { ...source, caller: callerOrEveryone(event), marks, ttlSeconds: undefined };
+}
+
+function resolverSource(
+  event: unknown,
+  first: CallerEvent,
+  settings: Settings,
+  functionName?: string,
+): Source | undefined {
+  const { parentTypeName, fieldName } = first.info ?? {};
+  if (parentTypeName === "Query" && !settings.key) return undefined;
+  const each = (member: "arguments" | "source"): unknown =>
+    Array.isArray(event) ? event.map((one: CallerEvent) => one[member]) : first[member];
   const operation = `${parentTypeName}.${fieldName}`;
-  const resolver: Source = {
-    ...plain,
-    tenant: caller.tenant ?? (user ? `lambda||${user}` : ""),
-    tenantDoubt: user ? undefined : caller.tenantDoubt,
+  const source = withCaller(eventSource(event, settings), first);
+  const host = headerValues(first.request ?? {}, "host")[0];
+  // The first release knew neither a resolver's context nor a batch's caller.
+  const hadTenant = !Array.isArray(event) && !source.caller?.identity?.startsWith("lambda|");
+  return {
+    ...source,
     operation,
-    marks: { ...plain.marks, route: operation },
+    marks: [
+      ...(source.marks ?? []),
+      { name: "field", fact: "field", option: "operation", value: settings.operation && operation },
+      { name: "host", fact: "host", option: "operation", value: host },
+    ],
     payload: () => valuePayload(each("arguments"), { parent: each("source") }),
     key: () => keyFromHeader(headerValues(first.request ?? {}, "idempotency-key")),
     keyHint: "Send an Idempotency-Key header, or pass the `key` option.",
+    earlier: (scope) => asPlainEvent(event, source, scope, { settings, functionName, hadTenant }),
   };
-  return withFormer(resolver, plain, settings);
 }
 
-/** Under the `key` option, VPC Lattice and AppSync events were once plain events: their records and options still count. */
-function withFormer(source: Source, { tenant, payload }: Source, settings: Settings): Source {
-  if (!settings.key) return source;
-  const { operation, resource } = source;
-  const marks = { ...source.marks, tenant: source.tenant, "operation route": operation, resource };
+function latticeSource(event: unknown, http: Source, settings: Settings, functionName?: string): Source {
+  // Release 0.1 took an anonymous request under `key`, and gave it the empty tenant.
+  const caller = settings.key && !http.caller?.identity ? callerOrEveryone({}) : http.caller;
+  const source = { ...http, event, caller };
   return {
     ...source,
-    tenant: source.tenant ?? "",
-    // A `fingerprint` written for the whole event would find nothing in the body, and match every payload.
-    payload: settings.fingerprint ? payload : source.payload,
-    former: { tenant, payload, marks, operation: undefined, resource: undefined },
+    earlier: (scope) => asPlainEvent(event, source, scope, { settings, functionName, hadTenant: false }),
   };
+}
+
+/** Under the `key` option, the first release stored AppSync and VPC Lattice events as it did any job. */
+function asPlainEvent(
+  event: unknown,
+  { caller }: Source,
+  scope: Scope,
+  { settings, functionName, hadTenant }: { settings: Settings; functionName?: string; hadTenant: boolean },
+): EarlierReading[] {
+  if (!settings.key) return [];
+  const isDefaultTenant = scope.tenant === caller?.identity;
+  const earlierScope: Partial<Scope> = {
+    tenant: isDefaultTenant && !hadTenant ? "" : scope.tenant,
+    operation: settings.operation ?? functionName ?? "handler",
+    resource: settings.resource ? scope.resource : "",
+  };
+  return [{ scope: earlierScope, payload: valuePayload(event) }];
 }

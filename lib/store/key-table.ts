@@ -241,7 +241,8 @@ export class KeyTable {
     const reason = error.CancellationReasons?.find(({ Message }) => Message)?.Message ?? error.message;
     // Two puts to one item cannot be seen while staging, since a put does not say which attributes are its key.
     const code = /multiple operations on one item/.test(reason) ? "duplicate_write" : "store_rejected";
-    const message = `DynamoDB refused a request to ${[...new Set(tables)].join(", ")}. ${error.name}: ${reason}`;
+    const names = [...new Set(tables)].map((name) => JSON.stringify(name)).join(", ");
+    const message = `DynamoDB refused a request to ${names}. ${error.name}: ${JSON.stringify(reason)}`;
     if (code === "store_rejected") this.#caller.onRejected?.(message, error);
     throw new IdempotencyError(code, message, { cause: error });
   }

@@ -1,8 +1,10 @@
+import { deserialize, serialize } from "node:v8";
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import type { KeyRecord } from "../format/record.ts";
 import type { KeyTable, Unavailable } from "./key-table.ts";
 import type { Layout } from "./layout.ts";
+import { formOf } from "./result-types.ts";
 
 /** Below this a response stays readable in the console, and deflating it would save little. */
 const DEFLATE_FROM_BYTES = 4096;
@@ -18,13 +20,20 @@ export interface PackedResponse {
   parts: TransactWriteItem[];
 }
 
-/** `undefined` for a result that JSON cannot hold. The wrapping object lets a result be `undefined` itself. */
-export function responseJson(result: unknown): string | undefined {
+/** `undefined` for a result that cannot be given back. The wrapping object lets a result be `undefined` itself. */
+export function responseJson(result: unknown, keepsTypes = false): string | undefined {
   try {
-    return JSON.stringify({ result });
+    const form = keepsTypes ? formOf(result) : "json";
+    if (form === "neither") return undefined;
+    return JSON.stringify(form === "json" ? { result } : { v8: serialize(result).toString("base64") });
   } catch {
     return undefined;
   }
+}
+
+export function resultIn(json: string): unknown {
+  const { result, v8 } = JSON.parse(json);
+  return v8 === undefined ? result : deserialize(Buffer.from(v8, "base64"));
 }
 
 /** `undefined` when the transaction has no room. The request commits all the same, since a second run would be worse. */
@@ -66,7 +75,7 @@ export async function readResponse(
   if (stored === undefined) return { kind: "missing" };
   return {
     kind: "replay",
-    result: JSON.parse(`${typeof stored === "string" ? stored : inflateRawSync(stored)}`).result,
+    result: resultIn(`${typeof stored === "string" ? stored : inflateRawSync(stored)}`),
   };
 }
 

@@ -1,12 +1,14 @@
 import { randomUUID } from "node:crypto";
 import type { APIGatewayProxyEvent, APIGatewayProxyEventV2WithJWTAuthorizer, Context } from "aws-lambda";
+import { READS_REPORTS } from "../base/batch-reports.ts";
 
 /**
  * A request, for `httpApiEvent` or `restApiEvent`.
  *
  * @example
  * ```ts
- * import type { TestRequest } from "lambda-idempotency-kit/testing";
+ * import { READS_REPORTS } from "../base/batch-reports.ts";
+import type { TestRequest } from "lambda-idempotency-kit/testing";
  *
  * const request: TestRequest = { path: "/refunds", key: "refund-1", scopes: ["refunds"], body: { cents: 500 } };
  * ```
@@ -129,7 +131,9 @@ export function lambdaContext({
     logStreamName: "test",
     callbackWaitsForEmptyEventLoop: true,
     getRemainingTimeInMillis: () => endsAtMs - Date.now(),
-  } as Context & { idempotency: never };
+    // A test, and the local runner, read what a batch reports.
+    [READS_REPORTS]: true,
+  } as unknown as Context & { idempotency: never };
 }
 
 interface Parts {

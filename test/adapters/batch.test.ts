@@ -26,7 +26,10 @@ async function apply(record, context) {
 
 function consume(Records, options = {}, handler = apply, context = lambdaContext()) {
   const onError = (error) => errors.push(error.code ?? error.message);
-  return idempotentBatch(handler, { ...kit.options, onError, ...options })({ Records }, context).then(failedIds);
+  return idempotentBatch(handler, { ...kit.options, operation: "consume", onError, ...options })(
+    { Records },
+    context,
+  ).then(failedIds);
 }
 
 const notification = (message, MessageAttributes = {}) => ({
@@ -176,12 +179,15 @@ describe("idempotentBatch", () => {
 });
 
 describe.each([
-  ["idempotent", (options = {}, handler = apply) => idempotent(handler, { ...kit.options, ...options })],
+  [
+    "idempotent",
+    (options = {}, handler = apply) => idempotent(handler, { ...kit.options, operation: "consume", ...options }),
+  ],
   [
     "the middleware",
     (options = {}, handler = apply) =>
       middy()
-        .use(idempotency({ ...kit.options, ...options }))
+        .use(idempotency({ ...kit.options, operation: "consume", ...options }))
         .handler(handler),
   ],
 ])("%s", (_name, make) => {
@@ -235,12 +241,9 @@ describe.each([
       await expect(deliver(sqsRecord({ ...event, tenant: "bob" }))).rejects.toMatchObject(MISMATCH);
     });
 
-    test("replays a batch in any order, and never acknowledges a message that was not in it", async () => {
-      const [deliver, first, second] = [keyed(), sqsRecord("tick"), sqsRecord("tick")];
-      await deliver(first, second);
-      await deliver(again(second), again(first));
-      expect(inputs).toHaveLength(1);
-      await expect(deliver(again(first), sqsRecord("tick"))).rejects.toMatchObject(MISMATCH);
+    test("refuses a batch of more than one", async () => {
+      await expect(keyed()(sqsRecord("tick"), sqsRecord("tick"))).rejects.toThrow("`idempotentBatch`");
+      expect(inputs).toEqual([]);
     });
 
     test("runs again for a message that the handler reported as failed", async () => {

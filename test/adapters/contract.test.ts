@@ -12,7 +12,9 @@ import { passTime, setUpKit } from "../support/kit.ts";
 const kit = await setUpKit();
 const TableName = kit.ordersTable;
 
-function order(once, write = {}, options = {}) {
+function order(once, given = {}, options = {}) {
+  // As a handler it is given the body's text.
+  const write = typeof given === "string" ? {} : given;
   const id = randomUUID();
   once.put({ TableName, Item: { id, key: once.key }, ...write }, options);
   return { status: 201, headers: { Location: `/orders/${id}`, "Content-Type": "text/plain" }, body: id };
@@ -114,12 +116,12 @@ describe.each(Object.entries(ADAPTERS))("under %s", (name, lambdaOf) => {
     ["a redirect", { status: 303, headers: { location: "/thanks" } }],
     ["cookies", { status: 200, cookies: ["a=1; Expires=Wed, 21 Oct 2037 07:28:00 GMT", "b=2"] }],
     ["bytes", { status: 200, headers: { "content-type": "application/octet-stream" }, body: randomBytes(300_000) }],
-  ])("%s: the replay is the same", async (_what, response) => {
+  ])("%s: the replay is the same, but for cookies", async (_what, response) => {
     const { send } = protect(() => response);
     const { status, headers = {}, cookies = [], body = "" } = response;
     for (const isReplay of [false, true]) {
       const { bytes, ...seen } = await send();
-      expect(seen).toMatchObject({ status, headers, cookies, isReplay });
+      expect(seen).toMatchObject({ status, headers, cookies: isReplay ? [] : cookies, isReplay });
       expect(bytes.equals(Buffer.from(body))).toBe(true);
     }
   });

@@ -339,7 +339,7 @@ describe.each([
     async (result) => {
       const run = vi.fn(async () => result);
       const handler = middy()
-        .use(idempotency({ ...options, key: (event) => event.job }))
+        .use(idempotency({ ...options, operation: "job", key: (event) => event.job }))
         .handler(run);
       for (const _delivery of [1, 2]) expect(await handler({ job: key }, lambdaContext())).toEqual(result);
       await expect(handler({ job: key, more: 1 }, lambdaContext())).rejects.toMatchObject({

@@ -46,18 +46,16 @@ test("a webhook is verified on its raw bytes, from any gateway, and has one effe
   expect(await kit.ordersFor(id)).toHaveLength(1);
 });
 
-test("one id at two paths is two events, unless `resource` says that paths do not count", async () => {
-  const at = (rawPath, options?) =>
-    receiver(kit.createOrder, options)({ ...httpApiEvent(signed()), routeKey: "$default", rawPath }, lambdaContext());
-  const oneSender = { resource: () => "" };
+test("the verified id alone decides, whatever the route, path, query or `key`", async () => {
+  const at = (members, options?) =>
+    receiver(kit.createOrder, options)({ ...httpApiEvent(signed()), ...members }, lambdaContext());
   const answers = [
-    await at("/a"),
-    await at("/b"),
-    await at("/b"),
-    await at("/c", oneSender),
-    await at("/d", oneSender),
+    await at({ routeKey: "$default", rawPath: "/a" }),
+    await at({ routeKey: "$default", rawPath: "/b" }),
+    await at({ routeKey: "POST /other", rawQueryString: "again=1" }),
+    await at({}, { key: randomUUID }),
   ];
-  expect(answers.map(isReplay)).toEqual([false, false, true, false, true]);
+  expect(answers.map(isReplay)).toEqual([false, true, true, true]);
 });
 
 test("a changed, stale or unsigned webhook gets 401: it reserves no key and sees no replay", async () => {

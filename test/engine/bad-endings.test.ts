@@ -6,16 +6,7 @@ import { errorReply, faultyClient, gate, never, watchedClient } from "../support
 import { bodyOf, passTime, post } from "../support/kit.ts";
 import { setUpWatchedKit } from "../support/watching.ts";
 
-const {
-  local,
-  wrap,
-  now,
-  warnings,
-  createOrder,
-  ordersTable: TableName,
-  ordersFor,
-  recordsFor,
-} = await setUpWatchedKit();
+const { local, wrap, now, cures, createOrder, ordersTable: TableName, ordersFor, recordsFor } = await setUpWatchedKit();
 const send = (handler, context?) => post(handler, { key: now.key }, context);
 const cancelled = (Code) => () =>
   errorReply(400, "TransactionCanceledException", { CancellationReasons: [{ Code }, { Code: "None" }] });
@@ -100,13 +91,16 @@ describe("Lambda's retry of an asynchronous invocation", () => {
     const door = gate();
     const work = vi.fn().mockImplementationOnce(door.pass).mockResolvedValue("done");
     const first = lambdaContext(FIVE_MINUTES);
-    wrap(work, more)(event, first);
+    wrap(work, { operation: "job", ...more })(event, first);
     await door.reached;
     passTime(60_000);
     const { client } = watchedClient(local, ({ operation }, go) =>
       go().finally(() => operation === "GetItem" && passTime(61_000)),
     );
-    return wrap(work, { ...more, client })(event, { ...lambdaContext(FIVE_MINUTES), ...retryContext(first) });
+    return wrap(work, { operation: "job", ...more, client })(event, {
+      ...lambdaContext(FIVE_MINUTES),
+      ...retryContext(first),
+    });
   }
 
   test("of an EventBridge event waits for the lease, and runs", async () => {
@@ -138,7 +132,7 @@ describe("steps", () => {
     await send(paying("charge", run, {}, 500));
     const again = vi.fn();
     expect(bodyOf(await send(paying("charge-card", again))).code).toBe("outcome_unknown");
-    expect(warnings()).toEqual([expect.stringContaining('"charge"')]);
+    expect(cures()).toEqual([expect.stringContaining('"charge"')]);
     expect((await send(paying("charge", again))).statusCode).toBe(201);
     expect(again).not.toHaveBeenCalled();
   });

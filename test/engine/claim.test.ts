@@ -185,7 +185,7 @@ describe("after a lease ends", () => {
     ["300 seconds without a context", undefined, 300],
   ])("the lease is %s, and the key never expires under it", async (_name, context, seconds) => {
     const endsAt = context ? (Date.now() + context.getRemainingTimeInMillis()) / 1000 + 2 : Date.now() / 1000 + seconds;
-    await wrap({ ttlSeconds: 1, key: () => key }, async () => 1)({}, context);
+    await wrap({ ttlSeconds: 1, operation: "job", key: () => key }, async () => 1)({}, context);
     const [record] = await recordsFor(key);
     expect(Math.abs(record.leaseEndsAtMs / 1000 - endsAt)).toBeLessThan(1.5);
     expect(record.expiresAt).toBe(Math.ceil(record.leaseEndsAtMs / 1000));

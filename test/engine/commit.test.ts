@@ -126,7 +126,7 @@ describe("what would stop a commit", () => {
     ["the same put twice", (once) => [once.put(item("a")), once.put(item("a"))], "duplicate_write", /same item/],
     ["a Date", (once) => once.put(item("a", { at: new Date() })), "invalid_write", /Unsupported type/],
     ["no table", (once) => once.put({ Item: {} }), "invalid_write", /TableName/],
-    ["a large event", (once) => once.emit("big", "x".repeat(260_000)), "invalid_event", /big is \d+ bytes/],
+    ["a large event", (once) => once.emit("big", "x".repeat(260_000)), "invalid_event", /"big" is \d+ bytes/],
     [
       "an event too deep for a consumer",
       (once) => once.emit("deep", JSON.parse("[".repeat(120) + "]".repeat(120))),
@@ -137,7 +137,7 @@ describe("what would stop a commit", () => {
       "an event that is large once escaped for a queue",
       (once) => once.emit("big", "\uffff".repeat(83_000)),
       "invalid_event",
-      /big is 498\d{3} bytes/,
+      /"big" is 498\d{3} bytes/,
     ],
     ["an event that is not JSON", (once) => once.emit("odd", 1n), "invalid_event", /not JSON/],
   ])("%s is refused before a transaction is sent", async (_name, stage, code, message) => {

@@ -6,7 +6,7 @@ import { watchedClient } from "../support/faults.ts";
 import { post } from "../support/kit.ts";
 import { setUpWatchedKit } from "../support/watching.ts";
 
-const { local, options, wrap, now, warnings, createOrder, ordersFor, recordsFor } = await setUpWatchedKit();
+const { local, options, wrap, now, createOrder, ordersFor, recordsFor } = await setUpWatchedKit();
 
 describe("currentRequest", () => {
   test("is each request's own, at any depth", async () => {
@@ -31,7 +31,7 @@ describe("currentRequest", () => {
 describe("IDEMPOTENCY_DISABLED", () => {
   afterEach(() => vi.unstubAllEnvs());
 
-  test("runs a handler with no table, key, tenant or call, and warns once", async () => {
+  test("runs a handler with no table, key, tenant or call", async () => {
     vi.stubEnv("IDEMPOTENCY_DISABLED", "true");
     const { client, calls } = watchedClient(local);
     const run = vi.fn(() => "charged");
@@ -43,7 +43,6 @@ describe("IDEMPOTENCY_DISABLED", () => {
     for (const key of [undefined, "a", "a"]) expect(await post(handler, { key, user: null })).toBe("charged");
     expect(run).toHaveBeenCalledTimes(3);
     expect(calls).toEqual([]);
-    expect(warnings()).toEqual([expect.stringContaining("IDEMPOTENCY_DISABLED")]);
   });
 
   test("still makes the staged writes", async () => {

@@ -32,7 +32,7 @@ describe("outcomes", () => {
   });
 
   test("a handler that stages nothing keeps its own error and response, and costs two plain writes", async () => {
-    const [error, response] = [new RangeError("mine"), { statusCode: 200, body: "ok", cookies: ["a=1"] }];
+    const [error, response] = [new RangeError("mine"), { statusCode: 200, body: "ok", isBase64Encoded: false }];
     await expect(
       post(
         wrap({}, () => Promise.reject(error)),

@@ -27,15 +27,9 @@ describe("set-up mistakes name their cause", () => {
     expect(() => wrap(bad)).toThrow(Object.keys(bad)[0]);
   });
 
-  test.each([{ required: "false" }, { cache: 100 }, { cache: "false" }, { tracer: true }])(
-    "%o, with which a program can run, is warned of",
-    async (bad) => {
-      const observe = vi.fn();
-      expect((await post(wrap({ ...bad, observe }), { key })).statusCode).toBe(201);
-      const reason = expect.stringContaining(`\`${Object.keys(bad)}\` must be`);
-      expect(observe).toHaveBeenCalledWith(expect.objectContaining({ type: "warning", reason }));
-    },
-  );
+  test.each([{ required: "false" }, { cache: 100 }, { cache: "false" }, { tracer: true }])("%o", (bad) => {
+    expect(() => wrap(bad)).toThrow(`\`${Object.keys(bad)}\` must be`);
+  });
 
   test("no table, no outbox, or a table that does not exist", async () => {
     await expect(post(wrap({ table: undefined }), { key })).rejects.toThrow("IDEMPOTENCY_TABLE");

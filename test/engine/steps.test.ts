@@ -421,10 +421,11 @@ describe.each([
 
 test("off HTTP, an unknown outcome is thrown with its cause, and the next delivery recovers", async () => {
   const deliver = (changes) =>
-    idempotent((_event, { idempotency: once }) => step(once, changes), { ...options, key: (event) => event.id })(
-      { id: key },
-      lambdaContext(),
-    );
+    idempotent((_event, { idempotency: once }) => step(once, changes), {
+      ...options,
+      operation: "job",
+      key: (event) => event.id,
+    })({ id: key }, lambdaContext());
   await expect(deliver({ run: chargeAndLoseReply })).rejects.toMatchObject({
     code: "outcome_unknown",
     cause: { code: "ECONNRESET" },

@@ -8,6 +8,7 @@ import { bodyOf, isReplay, post, scan } from "../support/kit.ts";
 import { setUpWatchedKit } from "../support/watching.ts";
 
 const { local, options, wrap, now, createOrder, ordersTable, ordersFor } = await setUpWatchedKit();
+const LATE = { reserve: "at-commit", cache: true };
 const send = (handler) => post(handler, { key: now.key });
 
 test.each([
@@ -23,7 +24,7 @@ test.each([
 test("a stream's batch that failed at its first record runs again", async () => {
   const event = { Records: [{ kinesis: { sequenceNumber: "1", data: "" } }] };
   const work = vi.fn(async () => ({ batchItemFailures: [{ itemIdentifier: "1" }] }));
-  const handler = wrap(work, { key: () => now.key });
+  const handler = wrap(work, { operation: "job", key: () => now.key });
   for (const _delivery of [1, 2]) await handler(event, lambdaContext());
   expect(work).toHaveBeenCalledTimes(2);
 });
@@ -32,6 +33,8 @@ test.each([
   ["the wrapper round the middleware", () => wrap(middy().use(idempotency(options)).handler(createOrder))],
   ["the middleware round the wrapper", () => middy().use(idempotency(options)).handler(wrap())],
   ["the wrapper twice", () => wrap(wrap())],
+  ["the wrapper twice, with no context between", () => wrap((event) => wrap()(event))],
+  ["two layers that reserve at the commit, and cache", () => wrap((event) => wrap(undefined, LATE)(event), LATE)],
 ])("%s is a set-up error that leaves the key usable", async (_layers, protect) => {
   await expect(send(protect())).rejects.toMatchObject({
     code: "invalid_options",
@@ -73,6 +76,13 @@ describe("streams", () => {
     await expect(wrap()(httpApiEvent({ key: now.key }), new PassThrough(), lambdaContext())).rejects.toThrow(
       "streamed response",
     );
+    const runtimesStream = { write() {}, end() {}, setContentType() {} };
+    const batch = idempotentBatch(createOrder, { ...options, operation: "job" });
+    for (const handler of [wrap(), batch]) {
+      await expect(handler(httpApiEvent({ key: now.key }), runtimesStream, lambdaContext())).rejects.toThrow(
+        "streamed response",
+      );
+    }
   });
 });
 
@@ -93,7 +103,11 @@ test.each([
 });
 
 test("a `redact` that is shared with a consumer leaves its redeliveries alone", async () => {
-  const handler = idempotentBatch(async () => {}, { ...options, redact: (response) => delete response.cookies });
+  const handler = idempotentBatch(async () => {}, {
+    ...options,
+    operation: "job",
+    redact: (response) => delete response.cookies,
+  });
   const event = { Records: [sqsRecord({ n: 1 })] };
   for (const _delivery of [1, 2]) expect(await handler(event, lambdaContext())).toEqual({ batchItemFailures: [] });
 });

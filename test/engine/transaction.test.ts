@@ -5,7 +5,7 @@ import { describe, expect, test, vi } from "vitest";
 import { bodyOf, isReplay, post } from "../support/kit.ts";
 import { setUpWatchedKit } from "../support/watching.ts";
 
-const { local, options, wrap, now, warnings, ordersTable: TableName, ordersFor } = await setUpWatchedKit();
+const { local, options, wrap, now, cures, ordersTable: TableName, ordersFor } = await setUpWatchedKit();
 const send = (work, more?) =>
   post(
     wrap((_event, context) => work(context.idempotency), more),
@@ -79,11 +79,10 @@ describe("onConditionFailed", () => {
   });
 
   test.each([[{ status: 409 }], ["sold out"], [() => null]])(
-    "%o, which HTTP makes a 200, is warned of",
+    "%o, which HTTP would make a 200, is refused",
     async (given) => {
       await store("seat");
-      await send(booking(given));
-      expect(warnings()).toEqual([expect.stringContaining("`statusCode`")]);
+      await expect(send(booking(given))).rejects.toThrow("`statusCode`");
     },
   );
 
@@ -99,11 +98,11 @@ describe("onConditionFailed", () => {
     expect(run).not.toHaveBeenCalled();
   });
 
-  test("after the last step nothing refuses, and a warning names the cure", async () => {
+  test("after the last step nothing refuses, and the log names the cure", async () => {
     await store("seat");
     const work = (once) => step(once, "charge").then(() => booking(taken)(once));
     expect(bodyOf(await send(work)).code).toBe("outcome_unknown");
-    expect(warnings()).toEqual([expect.stringContaining('"rerun"')]);
+    expect(cures()).toEqual([expect.stringContaining('"rerun"')]);
   });
 
   test('"rerun" reads again and finishes in the same invocation, with steps replayed', async () => {
@@ -147,20 +146,21 @@ describe("what a transaction would ignore", () => {
     ["onConditionFailed", (once) => once.put(item("a"), { onConditionFail: {} })],
     ["timeoutMs", (once) => step(once, "a", { timeout: 5 })],
     ["subject", (once) => once.emit("a", {}, { subjectId: "b" })],
-  ])("anything else commits, with a warning that names %s", async (name, work) => {
-    await send(work);
-    expect(warnings()).toEqual([expect.stringContaining(`\`${name}\``)]);
-    expect(now.seen.at(-1).type).toBe("commit");
+  ])("anything else is refused, with a message that names %s", async (name, work) => {
+    await expect(send(work)).rejects.toThrow(`\`${name}\``);
+    expect(now.seen.at(-1).type).toBe("release");
   });
 
   test.each([
     [{ aftercrash: "hold" }, "afterCrash"],
     [{ expiresAfterSeconds: 60 }, "ttlSeconds"],
     [{ tableName: "keys" }, "table"],
+    [{ ttlSecond: 60 }, "ttlSeconds"],
     [{ cache: { entries: 5 } }, "maxEntries"],
-  ])("the option %j is warned of once, with %s", async (more, nearest) => {
-    const handler = wrap(undefined, more);
-    for (const _retry of [1, 2]) await post(handler, { key: now.key });
-    expect(warnings()).toEqual([expect.stringContaining(`option is \`${nearest}\``)]);
+    [{ table: { sortkey: "SK" } }, "sortKey"],
+    [{ resumable: { header: ["a"] } }, "headers"],
+  ])("the option %j is refused at set-up, with %s", (more, nearest) => {
+    const message = expect.stringContaining(`nearest is \`${nearest}\``);
+    expect(() => wrap(undefined, more)).toThrow(expect.objectContaining({ code: "invalid_options", message }));
   });
 });

@@ -2,7 +2,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { once as event } from "node:events";
 import { request } from "node:http";
 import { PassThrough, Readable } from "node:stream";
-import { buffer } from "node:stream/consumers";
+import { buffer, text as textOf } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { gzipSync } from "node:zlib";
 import { PutCommand } from "@aws-sdk/lib-dynamodb";
@@ -293,7 +293,8 @@ describe.each([
       const { headers, text } = await send("/", { headers: { "Accept-Encoding": encoding } });
       expect({ text, encoding: headers.get("content-encoding") ?? "identity" }).toEqual({ text: "made", encoding });
       expect(headers.get("x-request-id")).toBe(`request-${at + 1}`);
-      expect(headers.getSetCookie()).toEqual([`session=secret-${at + 1}; Path=/`, "cart=empty; Path=/"]);
+      const ofTheHandler = at === 0 ? ["cart=empty; Path=/"] : [];
+      expect(headers.getSetCookie()).toEqual([`session=secret-${at + 1}; Path=/`, ...ofTheHandler]);
     }
     expect(JSON.stringify(await kit.recordsFor(key))).not.toMatch(/secret-|request-1/);
   });
@@ -345,15 +346,23 @@ describe.each([
     expect((await send()).text).toContain("Two layers");
   });
 
-  test("on Lambda, a deadline that the kit cannot see is a warning, once", async () => {
-    vi.stubEnv("AWS_LAMBDA_FUNCTION_NAME", "api");
-    onTestFinished(() => vi.unstubAllEnvs());
+  test.each([
+    [
+      "puts elsewhere",
+      (req, body) => Object.assign(req, { body: {}, payload: body }),
+      500,
+      "Put `idempotency()` before",
+    ],
+    ["puts in `req.body`", (req, body) => Object.assign(req, { body }), 409, "different_payload"],
+  ])("a body that middleware parses by hand, and %s, never passes for another", async (_where, keep, status, words) => {
     const { app, send } = await setUp();
-    const warnings = [];
-    const observe = ({ type, reason }) => type === "warning" && warnings.push(reason);
-    app.post("/", protect({ observe }), (_req, res) => res.end());
-    await send();
-    await send();
-    expect(warnings).toEqual([expect.stringContaining("lambda: getCurrentInvoke")]);
+    app.use((req, _res, next) => textOf(req).then((body) => keep(req, JSON.parse(body)) && next()));
+    app.post("/", protect(), (_req, res) => res.status(201).end());
+    const headers = { "Content-Type": "application/json" };
+    await send("/", { headers, body: '{"amount":1}' });
+    expect(await send("/", { headers, body: '{"amount":9}' })).toMatchObject({
+      status,
+      text: expect.stringContaining(words),
+    });
   });
 });

@@ -97,7 +97,7 @@ describe("the fingerprint", () => {
 
   test.each([
     [{}],
-    [{ schema: z.object({ n: z.number() }) }],
+    [{ schema: z.object({ n: z.union([z.number(), z.bigint()]) }) }],
     [{ schema: z.object({ n: z.coerce.bigint() }) }],
     [{ fingerprint: ({ n }) => [n] }],
     [{ fingerprint: ({ n }) => `account:${n}.5` }],
@@ -116,10 +116,10 @@ describe("the fingerprint", () => {
   test.each([
     ["[9007199254740993,9007199254740992]", "[9007199254740992,9007199254740993]"],
     ["9007199254740993", '"9007199254740993e0"'],
-    ["0.123456789012345678901", "0.123456789012345678902"],
+    ["[0.123456789012345678901]", "[0.123456789012345678902]"],
     ["1e400", "1e401"],
     ["1e400", "null"],
-    ["1e-400", "0"],
+    ["[1e-400]", "[0]"],
     ["{}", ""],
   ])("of %s is not that of %s", async (one, other) => {
     for (const options of [{}, { schema: z.unknown() }])
@@ -135,10 +135,9 @@ describe("the fingerprint", () => {
     expect(await fingerprint(one)).toBe(await fingerprint(other));
   });
 
-  test("is the whole input when the option finds nothing", async () => {
-    expect(await fingerprint('{"amount":1}', { fingerprint: (input) => input.misspelt })).toBe(
-      await fingerprint('{"amount":1}'),
-    );
+  test("is refused when the option finds nothing", async () => {
+    const refusal = await reservation({ body: '{"amount":1}' }, { fingerprint: (input) => input.misspelt });
+    expect(refusal).toMatchObject({ status: 422, detail: expect.stringContaining("`fingerprint`") });
   });
 
   test("ignores a large number that the option drops", async () => {

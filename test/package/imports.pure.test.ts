@@ -23,7 +23,7 @@ const MAY_IMPORT = {
   express: ["base", "engine", "sources", "adapters"],
   outbox: ["base", "format", "store", "engine/options.ts"],
   cli: ["base", "format", "store", "outbox"],
-  testing: ["base", "format", "watch", "outbox/sinks/event-source.ts"],
+  testing: ["base", "format", "watch", "store/key-table.ts", "outbox/sinks/event-source.ts"],
   local: ["base", "watch/context.ts", "outbox", "testing"],
   cdk: ["base", "format", "outbox", "powertools", "opentelemetry"],
   powertools: ["base"],

@@ -1,5 +1,5 @@
 import middy from "@middy/core";
-import { IdempotencyError, idempotency } from "lambda-idempotency-kit";
+import { callerIdentity, IdempotencyError, idempotency } from "lambda-idempotency-kit";
 import { lambdaContext } from "lambda-idempotency-kit/testing";
 import { describe, expect, test, vi } from "vitest";
 import { z } from "zod";
@@ -7,7 +7,10 @@ import { gate } from "../support/faults.ts";
 import { bodyOf, isReplay } from "../support/kit.ts";
 import { setUpWatchedKit } from "../support/watching.ts";
 
-const { options, wrap, now, warnings, createOrder, ordersFor, recordsFor } = await setUpWatchedKit();
+const { options: kitOptions, wrap: wrapAsItIs, now, createOrder, ordersFor, recordsFor } = await setUpWatchedKit();
+const options = { ...kitOptions, tenant: callerIdentity };
+const wrap = (work?, more?) => wrapAsItIs(work, { tenant: callerIdentity, ...more });
+const job = (work, more) => wrapAsItIs(work, { operation: "job", ...more });
 const arn = (name) => `arn:aws:iam::123456789012:user/${name}`;
 
 const LATTICE = {
@@ -71,12 +74,16 @@ describe.each([1, 2])("VPC Lattice, version %i", (version) => {
   test.each([
     ["fingerprint", { fingerprint: (event) => ({ body: event.body }) }],
     ["schema", { schema: z.object({ method: z.string(), body: z.string() }) }],
-  ])("a `%s` written for the whole event still tells payloads and principals apart", async (_option, more) => {
-    const handler = wrap(undefined, { ...byHeader, ...more });
-    const first = await send(handler);
-    expect((await send(handler)).body).toBe(first.body);
-    expect(bodyOf(await send(handler, { body: '{"n":2}' })).status).toBe(409);
-    expect((await send(handler, { who: "budi" })).body).not.toBe(first.body);
+  ])("a `%s` written for the whole event refuses every payload", async (_option, more) => {
+    expect(bodyOf(await send(wrap(undefined, { ...byHeader, ...more }))).code).toBe("invalid_payload");
+  });
+
+  test("a refusal has what Lattice requires of a response", async () => {
+    expect(await send(wrap(), { body: "{", query: "" }).then(() => send(wrap(), { query: "other" }))).toMatchObject({
+      statusCode: 409,
+      statusDescription: "409 Conflict",
+      isBase64Encoded: false,
+    });
   });
 });
 
@@ -91,7 +98,7 @@ describe("AppSync", () => {
   });
   const counting = (more?) => {
     let runs = 0;
-    const handler = wrap(async () => ++runs, more);
+    const handler = wrapAsItIs(async () => ++runs, more);
     return (event) => handler(event, lambdaContext());
   };
 
@@ -102,7 +109,6 @@ describe("AppSync", () => {
     expect(await send(field({ identity: { sub: "budi", issuer: "https://issuer.example" } }))).toBe(2);
     expect(await send(field({ info: { parentTypeName: "Mutation", fieldName: "cancel" } }))).toBe(3);
     await expect(send(field({ arguments: { sku: "b" } }))).rejects.toThrow("another payload");
-    expect(warnings()).toEqual([]);
   });
 
   test("a query passes, and a mutation without a key is refused", async () => {
@@ -112,10 +118,10 @@ describe("AppSync", () => {
   });
 
   test.each([
-    ["a resolver context", (sub) => field({ identity: { resolverContext: { sub } } }), (event) => event.arguments],
-    ["a batch", (sub) => [field({ identity: { sub } })], (events) => events.map((event) => event.arguments)],
-  ])("two callers in %s each run", async (_name, eventOf, fingerprint) => {
-    const send = counting({ key: () => now.key, fingerprint });
+    ["a resolver context", (sub) => field({ identity: { resolverContext: { sub } } }), { tenant: callerIdentity }],
+    ["a batch", (sub) => [field({ identity: { sub } })], {}],
+  ])("two callers in %s each run", async (_name, eventOf, more) => {
+    const send = counting({ key: () => now.key, ...more });
     for (const [who, run] of [
       ["ani", 1],
       ["budi", 2],
@@ -124,9 +130,8 @@ describe("AppSync", () => {
       expect(await send(eventOf(who))).toBe(run);
   });
 
-  test("a resolver context that names its user some other way is never replayed to another", async () => {
+  test("a resolver context that names its user some other way is refused", async () => {
     const send = counting();
-    await send(field({ identity: { resolverContext: { who: "ani" } } }));
     await expect(send(field({ identity: { resolverContext: { who: "budi" } } }))).rejects.toThrow("`tenant`");
   });
 });
@@ -134,9 +139,9 @@ describe("AppSync", () => {
 describe("off HTTP", () => {
   test("a key may be an S3 object's longest name, as its event encodes it", async () => {
     const key = encodeURIComponent(`${now.key}${"é".repeat(494)}`);
-    await wrap(async () => {}, { key: () => key })({}, lambdaContext());
+    await job(async () => {}, { key: () => key })({}, lambdaContext());
     expect(await recordsFor(key)).toHaveLength(1);
-    await expect(wrap(async () => {}, { key: () => "k".repeat(4097) })({}, lambdaContext())).rejects.toThrow("4096");
+    await expect(job(async () => {}, { key: () => "k".repeat(4097) })({}, lambdaContext())).rejects.toThrow("4096");
   });
 
   test.each([
@@ -144,7 +149,7 @@ describe("off HTTP", () => {
     ["code", "request_in_progress", "idempotency_key_reused_with_different_payload"],
   ])("with errorNames %s, Step Functions sees %s and %s", async (errorNames, inProgress, mismatch) => {
     const door = gate();
-    const handler = wrap(vi.fn(door.pass), { key: () => now.key, errorNames });
+    const handler = job(vi.fn(door.pass), { key: () => now.key, errorNames });
     const first = handler({ n: 1 }, lambdaContext());
     await door.reached;
     const errors = await Promise.all([1, 2].map((n) => handler({ n }, lambdaContext()).catch((error) => error)));

@@ -114,13 +114,19 @@ test.each([
   ["WebSocket", (user) => ({ requestContext: { routeKey: "buy", authorizer: { principalId: user } } })],
   ["AppSync", (sub) => ({ arguments: {}, identity: { sub, issuer: "https://issuer.example" } })],
 ])("two %s callers with one key are two tenants", async (_name, eventOf) => {
-  const other = idempotent(createOrder, { ...options, key: () => key, fingerprint: () => null });
+  const other = idempotent(createOrder, {
+    ...options,
+    operation: "buy",
+    tenant: callerIdentity,
+    key: () => key,
+    fingerprint: () => null,
+  });
   for (const user of ["alice", "bob", "alice"]) await other(eventOf(user), lambdaContext());
   expect(await ordersFor(key)).toHaveLength(2);
 });
 
 test.each(["GET", "POST"])("a job that has an httpMethod of %s is not taken for a request", async (httpMethod) => {
-  const job = idempotent(createOrder, { ...options, key: () => key });
+  const job = idempotent(createOrder, { ...options, operation: "job", key: () => key });
   const first = await job({ httpMethod, url: "a" }, lambdaContext());
   expect(await job({ httpMethod, url: "a" }, lambdaContext())).toEqual(first);
   await expect(job({ httpMethod, url: "b" }, lambdaContext())).rejects.toThrow("another payload");

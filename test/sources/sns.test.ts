@@ -13,13 +13,14 @@ const published = (n = 1, MessageId = now.key) => ({
 const idIn = (event) => event.Records[0].Sns.Message.id;
 
 describe("an SNS notification after @middy/event-normalizer", () => {
-  const normalized = (work, more?) => (event) => middy(wrap(work, more)).use(eventNormalizer())(event, lambdaContext());
+  const normalized = (work, more?) => (event) =>
+    middy(wrap(work, { operation: "job", ...more })).use(eventNormalizer())(event, lambdaContext());
   const echo = () => vi.fn(async (_event, { idempotency: once }) => once.input);
 
   test("has the key and the input that it has without", async () => {
     const work = echo();
     expect(await normalized(work)(published())).toEqual({ id: now.key, n: 1 });
-    await wrap(work)(published(), lambdaContext());
+    await wrap(work, { operation: "job" })(published(), lambdaContext());
     expect(work).toHaveBeenCalledOnce();
   });
 
@@ -35,14 +36,13 @@ describe("an SNS notification after @middy/event-normalizer", () => {
   );
 
   test.each([
-    ["key", { key: (_event, whole) => idIn(whole) }],
     ["fingerprint", { fingerprint: (whole) => ({ records: whole.Records }) }],
     ["schema", { schema: z.object({ Records: z.array(z.unknown()) }) }],
-  ])("still serves a `%s` that was written for the whole event", async (_option, more) => {
+  ])("refuses a `%s` that was written for the whole event", async (_option, more) => {
     const work = echo();
-    const send = normalized(work, { key: idIn, ...more });
-    for (const _delivery of [1, 2]) await send(published());
-    await expect(send(published(2))).rejects.toThrow("another payload");
-    expect(work).toHaveBeenCalledOnce();
+    await expect(normalized(work, { key: idIn, ...more })(published())).rejects.toMatchObject({
+      code: "invalid_payload",
+    });
+    expect(work).not.toHaveBeenCalled();
   });
 });

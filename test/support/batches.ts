@@ -42,10 +42,10 @@ export const s3Record = (object = {}, members = {}) => ({
   ...members,
 });
 
-/** A consumer that notes each input, throws on one that is in `seen.failing`, and notes errors and warnings. */
+/** A consumer that notes each input, throws on one that is in `seen.failing`, and notes errors. */
 export async function setUpConsumer() {
   const kit = await setUpKit();
-  const seen = { inputs: [], errors: [], warnings: [], failing: [] };
+  const seen = { inputs: [], errors: [], failing: [] };
   beforeEach(() => {
     for (const list of Object.values(seen)) list.length = 0;
   });
@@ -59,7 +59,7 @@ export async function setUpConsumer() {
     idempotentBatch(handler, {
       ...kit.options,
       onError: (error) => seen.errors.push(error),
-      observe: ({ type, reason }) => type === "warning" && seen.warnings.push(reason),
+      operation: "consume",
       ...options,
     });
   const consume = (event, options = {}) => consumer(options)(event, lambdaContext());

@@ -16,6 +16,6 @@ export async function setUpWatchedKit() {
     now,
     options,
     wrap: (handler = kit.createOrder, more = {}) => idempotent(handler, { ...options, ...more }),
-    warnings: () => now.seen.filter(({ type }) => type === "warning").map(({ reason }) => reason),
+    cures: () => now.seen.flatMap(({ cure }) => cure ?? []),
   };
 }

@@ -2,7 +2,6 @@ import type { Invocation } from "../../base/invocation.ts";
 import { type Outcome, thrown } from "../../engine/outcome.ts";
 import type { BatchItem } from "../../sources/messages/batch-record.ts";
 import type { Message } from "../../sources/messages/envelope.ts";
-import { asFormerlyHashed } from "../../sources/messages/rewritten.ts";
 import { BatchClock } from "./clock.ts";
 import { runLanes, type Turn } from "./lanes.ts";
 
@@ -48,9 +47,9 @@ export async function runRecords(
     if (message.id) ids.add(message.id);
     let hasStarted = false;
 
-    async function attempt(one: Message): Promise<Outcome> {
+    async function attempt(): Promise<Outcome> {
       const noteTime = clock.timeRecord();
-      const pending = plan.attempt(item, one, {
+      const pending = plan.attempt(item, message, {
         isEarly: turn.isEarly(),
         async awaitTurn() {
           await turn.earlier;
@@ -71,17 +70,16 @@ export async function runRecords(
     }
 
     // Once the handler has run, a refusal is about this attempt, and later records may be waiting for it.
-    const wasRefused = (outcome: Outcome, code: string): boolean =>
-      !hasStarted && outcome.kind === "refused" && outcome.refusal.code === code;
+    const foundKeyTaken = (outcome: Outcome): boolean =>
+      !hasStarted && outcome.kind === "refused" && outcome.refusal.code === "request_in_progress";
     const hadCompany = attempts.size > 0;
-    let outcome = await attempt(message);
-    if (wasRefused(outcome, "request_in_progress") && (hadCompany || plan.concurrency > 1)) {
+    let outcome = await attempt();
+    if (foundKeyTaken(outcome) && (hadCompany || plan.concurrency > 1)) {
       // What holds the key may be this event's twin, in another lane.
       await Promise.all(attempts);
-      if (clock.fitsAnotherRecord()) outcome = await attempt(message);
+      if (clock.fitsAnotherRecord()) outcome = await attempt();
     }
-    const former = wasRefused(outcome, "idempotency_key_reused_with_different_payload") && item.formerContent?.();
-    return former ? attempt(asFormerlyHashed(message, former)) : outcome;
+    return outcome;
   }
 
   function fail(item: BatchItem, error: unknown): void {

@@ -1,5 +1,4 @@
 import { invalidOptions, type Untyped } from "../../base/checks.ts";
-import { nameHandler } from "../../engine/marks.ts";
 import type { IdempotencyOptions, Settings } from "../../engine/options.ts";
 import { type Exit, type Outcome, thrown } from "../../engine/outcome.ts";
 import { begin, end } from "../../engine/protocol.ts";
@@ -8,6 +7,7 @@ import type { Source } from "../../engine/source.ts";
 import { requestMethod, sourceOf } from "../../sources/detect.ts";
 import { asResponse, type HttpResponse } from "../../sources/http/response.ts";
 import type { Context } from "../../watch/context.ts";
+import { refuseAnswersThrough } from "../callbacks.ts";
 import { type IdempotentContext, withIdempotency } from "../context.ts";
 import { checkResumable, storing } from "../resumable.ts";
 import { adapterSettings } from "../settings.ts";
@@ -68,8 +68,6 @@ export function idempotency<Event = unknown, Input = unknown>(
   const settings = adapterSettings(options, ["resumable"]);
   checkResumable(settings);
   enableContexts();
-  // A middleware never sees its handler, so each one stands for a handler of its own.
-  const nameOf = nameHandler(settings, `${settings.key}`);
   // By request, since one process can serve many at once.
   const replies = new WeakMap<MiddyRequest, Reply>();
   let isMiddyUnknown = false;
@@ -115,6 +113,7 @@ export function idempotency<Event = unknown, Input = unknown>(
     const hasDeadline = invocation.remainingMs() < Infinity;
 
     request.context = withIdempotency(request.context, run.once);
+    refuseAnswersThrough(request.context);
     const handlerContext = enterBeforeHandler(request, context, () => hasDeadline && race.listen());
 
     function endRun(exit: Exit): Promise<Outcome> {
@@ -164,12 +163,11 @@ export function idempotency<Event = unknown, Input = unknown>(
 
   async function before(request: MiddyRequest): Promise<void> {
     if (isMiddyUnknown) throw invalidOptions(UNKNOWN_MIDDY);
-    const handlerName = nameOf();
-    const source = sourceOf(request.event, settings);
-    if (!source) return;
     const invocation = invocationUnderMiddy(request.context);
+    const source = sourceOf(request.event, settings, invocation.functionName);
+    if (!source) return;
     const hooks = storing(source, settings);
-    const begun = await begin({ settings, source, hooks, invocation, handlerName, runsOnce: true });
+    const begun = await begin({ settings, source, hooks, invocation, runsOnce: true });
     if (begun.kind !== "won") return respondAtOnce(request, source, begun);
     const { run } = begun;
     const started = await run.start().catch(thrown);

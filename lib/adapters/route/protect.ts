@@ -9,7 +9,6 @@ import type { Source } from "../../engine/source.ts";
 import type { HttpEvent } from "../../sources/http/event.ts";
 import { fromLattice } from "../../sources/http/lattice.ts";
 import { httpSource } from "../../sources/http/source.ts";
-import { warnOfNoDeadline } from "../deadline.ts";
 import { fromStored, type HeaderPairs, type RouteResponse, toStored } from "./response.ts";
 
 /** What Lambda gave the adapter that runs the app. */
@@ -31,8 +30,6 @@ export interface RouteRequest {
   /** Bytes, or what a body parser made of them. */
   body: unknown;
   lambda: LambdaArguments;
-  /** How to give the kit Lambda's context. */
-  deadlineHint: string;
   /** The response's headers so far. */
   outerHeaders: HeaderPairs;
   /** Reads an `onConditionFailed` that is given in the framework's own form. */
@@ -57,7 +54,6 @@ export async function protectRoute(
   let own: RouteResponse | undefined;
   let stored: unknown;
   const invocation = invocationOf(request.lambda.context);
-  warnOfNoDeadline(settings, invocation, request.deadlineHint);
   // Neither framework lets `next` be called twice.
   const outcome = await runOnce({ settings, source, invocation, runsOnce: true }, async (once) => {
     own = await handler(once);

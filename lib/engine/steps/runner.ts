@@ -1,15 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { checkNumber, unknownOptions } from "../../base/checks.ts";
+import { checkNumber, refuseUnknownOptions } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import type { StepRecord } from "../../format/record.ts";
 import type { StepOptions } from "../handler-api.ts";
-import { warnOfRedrive } from "../identify.ts";
 import type { Obstacle, RunView } from "../run-view.ts";
 import type { Verdict } from "../source.ts";
 import { runStep } from "./step.ts";
 
 /** Steps that run side by side are not reached in the same order every time. */
 const REACH_WITHIN_MS = 1000;
+const FLEETING_KEY =
+  "rests on an SQS message's id, which a redrive changes, so its call could be made twice. Pass `key` with an id from the body. " +
+  "If you never redrive, `key: (record) => record.messageId` says so, and keeps the keys that release 0.1 stored";
 
 /** Runs one run's steps, and knows whether they let it commit. */
 export class StepRunner {
@@ -38,10 +40,8 @@ export class StepRunner {
       const isNew = !this.#recorded.some((step) => step.name === name);
       const missed = isNew && (await this.#neverReached());
       if (missed) {
-        run.request.warn(
-          `Step ${JSON.stringify(name)} came before the recorded ${JSON.stringify(missed)}. Keep steps' names and order, or resolve the key.`,
-        );
-        interrupt({ kind: "step-unknown", step: missed });
+        const cure = `Step ${JSON.stringify(name)} came before the recorded ${JSON.stringify(missed)}. Keep steps' names and order, or resolve the key.`;
+        interrupt({ kind: "step-unknown", step: missed, cure });
       }
       const result = await runStep(run, name, options, interrupt);
       this.#finished.push(name);
@@ -84,7 +84,8 @@ export class StepRunner {
     refuseIf(!options.run || !options.recover, "needs `run` and `recover`");
     checkNumber("timeoutMs", options.timeoutMs, 1);
     checkNumber("settleMs", options.settleMs, 0);
-    request.warn(unknownOptions(options, ["prepare", "run", "recover", "timeoutMs", "settleMs"]));
-    warnOfRedrive(request);
+    refuseUnknownOptions(options, ["prepare", "run", "recover", "timeoutMs", "settleMs"]);
+    // A request that has a step on record must be able to finish, whatever its key.
+    refuseIf(request.source.hasFleetingKey && !request.settings.key && !attempt.record.steps, FLEETING_KEY);
   }
 }

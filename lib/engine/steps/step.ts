@@ -51,12 +51,14 @@ export async function runStep(
 
   async function saveResult(intent: StepRecord, value: unknown, how: ObservationType): Promise<unknown> {
     const done: StepRecord = { ...intent, status: "done", notDone: undefined, result: jsonOf(name, value) };
-    const tooLarge = `Step results may total ${MAX_STEPS_BYTES} bytes. Return less from ${name}.`;
-    if (fitsRecord([...(attempt.record.steps ?? []).filter((step) => step.name !== name), done])) await save(done);
+    const fits = fitsRecord([...(attempt.record.steps ?? []).filter((step) => step.name !== name), done]);
+    const cure = fits
+      ? undefined
+      : `Step results may total ${MAX_STEPS_BYTES} bytes. Return less from ${JSON.stringify(name)}.`;
     // Refusing it on every retry would leave the key stuck. The step stays open, so a later attempt looks it up again.
-    else if (how === "step_recovered") request.warn(tooLarge);
-    else throw new IdempotencyError("invalid_step", tooLarge);
-    run.report(how, { step: name });
+    if (cure && how !== "step_recovered") throw new IdempotencyError("invalid_step", cure);
+    if (fits) await save(done);
+    run.report(how, { step: name, cure });
     return resultOf(done);
   }
 
@@ -105,7 +107,11 @@ function jsonOf(name: string, result: unknown): string | undefined {
   try {
     return JSON.stringify(result);
   } catch (cause) {
-    throw new IdempotencyError("invalid_step", `The result of ${name} is not JSON. Return plain data.`, { cause });
+    throw new IdempotencyError(
+      "invalid_step",
+      `The result of ${JSON.stringify(name)} is not JSON. Return plain data.`,
+      { cause },
+    );
   }
 }
 

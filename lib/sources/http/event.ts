@@ -22,6 +22,8 @@ export interface HttpEvent {
   requestContext?: {
     http?: { method?: string; path?: string };
     elb?: unknown;
+    /** Given for VPC Lattice. */
+    serviceArn?: string;
     apiId?: string;
     stage?: string;
     authorizer?: Untyped;

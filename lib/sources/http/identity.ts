@@ -1,10 +1,57 @@
-import type { Untyped } from "../../base/checks.ts";
-import type { Marks, Source } from "../../engine/source.ts";
-import type { HttpEvent } from "./event.ts";
+// Who is calling, by what the gateway's authorizer says.
+import { type Caller, IS_CALLER_IDENTITY, type Mark } from "../../engine/source.ts";
+import { fromLattice } from "./lattice.ts";
+
+type Claims = Record<string, unknown>;
+
+interface PoolIdentity {
+  cognitoIdentityPoolId?: string | null;
+  cognitoIdentityId?: string | null;
+  userArn?: string | null;
+}
+
+/** The members in which REST APIs, HTTP APIs, WebSocket APIs, function URLs and AppSync name a caller. */
+interface AuthorizedEvent {
+  requestContext?: {
+    authorizer?: {
+      claims?: Claims;
+      jwt?: { claims?: Claims };
+      principalId?: unknown;
+      lambda?: Claims | null;
+      iam?: { userArn?: string; cognitoIdentity?: { identityPoolId?: string; identityId?: string } | null };
+    } | null;
+    identity?: PoolIdentity & { apiKeyId?: string | null };
+  };
+  /** AppSync's. */
+  identity?: (PoolIdentity & { issuer?: string; sub?: string; claims?: Claims; resolverContext?: Claims }) | null;
+  info?: { fieldName?: string };
+}
+
+interface Identity {
+  kind: "jwt" | "lambda" | "cognito" | "iam" | "apikey";
+  issuer?: unknown;
+  subject: unknown;
+  claims?: Claims | undefined;
+}
+
+/** The claims in which Cognito, Auth0, Okta, Keycloak and Entra name the client that asked for a token. */
+const CLIENT_CLAIMS = ["client_id", "clientId", "azp", "cid", "appid"];
+/** Without a namespace, an underscore or capitals. */
+const ORGANISATION_CLAIMS = new Set(
+  "org orgid organization organizationid organisation organisationid tenant tenantid tid accountid merchantid workspaceid".split(
+    " ",
+  ),
+);
+
+const ONE_CALLER =
+  "If it is one caller, pass `tenant: callerIdentity`, which also keeps the keys that release 0.1 stored.";
+const OWN_LOGIN = "If the handler or its app has a login of its own, `tenant` must give that user's verified id.";
+const NOBODY = "The request has no tenant. Add an authorizer, or pass a `tenant` option that returns the caller's id.";
 
 /**
- * Who the authorizer says is calling, as `kind|issuer|subject`: the default tenant.
- * Kind and issuer keep one provider's `alice` apart from another's. `undefined` when the event names nobody.
+ * Who the authorizer says is calling, as `kind|issuer|subject`. `undefined` when the event names nobody.
+ * Kind and issuer keep one provider's `alice` apart from another's.
+ * As the `tenant` option, it says that this identity is one caller.
  *
  * @example
  * ```ts
@@ -16,97 +63,114 @@ import type { HttpEvent } from "./event.ts";
  * };
  * ```
  */
-export function callerIdentity(event: object): string | undefined {
-  return withoutEdge(storedIdentity(event));
+export const callerIdentity: (event: object) => string | undefined = Object.assign(
+  (event: object) => callerOf(fromLattice(event) ?? (Array.isArray(event) ? event[0] : event)).identity,
+  { [IS_CALLER_IDENTITY]: true },
+);
+
+export function callerOf(event: AuthorizedEvent): Caller {
+  const identity = identityOf(event ?? {});
+  if (!identity) return { identity: undefined, doubt: NOBODY };
+  return { identity: withoutEdge(nameOf(identity)), doubt: doubtAbout(identity) };
+}
+
+/** For AppSync and WebSocket events, all of whose anonymous callers release 0.1 gave the empty tenant. */
+export function callerOrEveryone(event: AuthorizedEvent): Caller {
+  const caller = callerOf(event);
+  if (caller.identity !== undefined) return caller;
+  const example = event.identity?.resolverContext ? ", such as `(event) => event.identity.resolverContext.id`" : "";
+  const doubt = `The authorizer names no user, so every caller would share keys. Pass \`tenant\` with the user's id${example}. ${ONE_CALLER}`;
+  return { identity: "", doubt };
+}
+
+/** The first release kept the edge in the name of CloudFront's session. `undefined` for every other caller. */
+export function identityWithEdge(event: AuthorizedEvent): string | undefined {
+  const identity = identityOf(event);
+  const name = identity && nameOf(identity);
+  return name && name !== withoutEdge(name) ? name : undefined;
+}
+
+/** One person can act for several organisations, and use one key in each. */
+export function organisationMarks(event: AuthorizedEvent): Mark[] {
+  const claims = identityOf(event)?.claims;
+  if (!claims) return [];
+  const names = Object.keys(claims).filter(namesOrganisation).sort();
+  const mark = { fact: "organisation", option: "tenant" } as const;
+  return [
+    ...names.map((name) => ({ ...mark, name: `tenant ${name}`, value: claims[name] })),
+    // Without this, a token for an organisation would match the record of one for none.
+    { ...mark, name: "org", value: names.join() },
+  ];
+}
+
+function namesOrganisation(claim: string): boolean {
+  // Cognito puts `custom:` before a claim of your own, and Auth0 a URL.
+  const name = claim.slice(Math.max(claim.lastIndexOf(":"), claim.lastIndexOf("/")) + 1);
+  return ORGANISATION_CLAIMS.has(name.toLowerCase().replaceAll("_", ""));
+}
+
+/** The order is part of the stored format, since the tenant is in each key's hash. */
+function identityOf({ requestContext, identity: appSync, info }: AuthorizedEvent): Identity | undefined {
+  const { authorizer, identity } = requestContext ?? {};
+  const claims = authorizer?.jwt?.claims ?? authorizer?.claims;
+  const { iam, lambda } = authorizer ?? {};
+  const resolved = info?.fieldName ? appSync?.resolverContext : undefined;
+  const candidates: Identity[] = [
+    { kind: "jwt", issuer: claims?.iss, subject: claims?.sub, claims },
+    { kind: "jwt", issuer: appSync?.issuer, subject: appSync?.sub, claims: appSync?.claims ?? {} },
+    { kind: "lambda", subject: authorizer?.principalId ?? lambda?.principalId },
+    { kind: "lambda", issuer: lambda?.iss, subject: lambda?.sub },
+    // Everyone in an identity pool shares one role, so the pool's identity goes before the role's.
+    { kind: "cognito", issuer: iam?.cognitoIdentity?.identityPoolId, subject: iam?.cognitoIdentity?.identityId },
+    { kind: "cognito", issuer: identity?.cognitoIdentityPoolId, subject: identity?.cognitoIdentityId },
+    { kind: "cognito", issuer: appSync?.cognitoIdentityPoolId, subject: appSync?.cognitoIdentityId },
+    { kind: "iam", subject: iam?.userArn ?? identity?.userArn ?? appSync?.userArn },
+    { kind: "apikey", subject: identity?.apiKeyId },
+    { kind: "lambda", subject: resolved?.sub ?? resolved?.userId },
+  ];
+  // Claims can arrive as one string, whose `sub` is a method that all callers share.
+  return candidates.find(({ subject }) => subject && (typeof subject === "string" || typeof subject === "number"));
+}
+
+function nameOf({ kind, issuer, subject }: Identity): string {
+  return `${kind}|${`${issuer ?? ""}`.replace(/[%|]/g, encodeURIComponent)}|${subject}`;
 }
 
 /** CloudFront's session is named after the edge that a request came through. */
-function withoutEdge(identity: string | undefined): string | undefined {
-  return identity?.replace(/(\/OriginAccessControlRole)\/.*/, "$1");
+function withoutEdge(name: string): string {
+  return name.replace(/(\/OriginAccessControlRole)\/.*/, "$1");
 }
 
-/** The default tenant of format 1, as it was first written. */
-export function storedIdentity(event: object): string | undefined {
-  const { authorizer, identity } = (event as HttpEvent).requestContext ?? {};
-  const claims = authorizer?.jwt?.claims ?? authorizer?.claims;
-  const iam = authorizer?.iam;
-  const appSync = (event as { identity?: Untyped }).identity;
-  const candidates = [
-    ["jwt", claims?.iss, claims?.sub],
-    ["jwt", appSync?.issuer, appSync?.sub],
-    ["lambda", "", authorizer?.principalId ?? authorizer?.lambda?.principalId],
-    ["lambda", authorizer?.lambda?.iss, authorizer?.lambda?.sub],
-    // Everyone in an identity pool shares one role, so the pool's identity goes before the role's.
-    ["cognito", iam?.cognitoIdentity?.identityPoolId, iam?.cognitoIdentity?.identityId],
-    ["cognito", identity?.cognitoIdentityPoolId, identity?.cognitoIdentityId],
-    ["cognito", appSync?.cognitoIdentityPoolId, appSync?.cognitoIdentityId],
-    ["iam", "", iam?.userArn ?? identity?.userArn ?? appSync?.userArn],
-    ["apikey", "", identity?.apiKeyId],
-  ];
-  // Claims can arrive as one string, whose `sub` is a method that all callers share.
-  const [kind, issuer, subject] = candidates.find(([, , name]) => name && /string|number/.test(typeof name)) ?? [];
-  return kind && `${kind}|${`${issuer ?? ""}`.replace(/[%|]/g, encodeURIComponent)}|${subject}`;
-}
-
-/** These can stand for many users, or for one user's many sessions. */
-const DOUBTFUL = /^(apikey|iam\|.*:assumed-role|lambda\|\|(user|me|anonymous|\*)$)/i;
-const NAMES_A_GROUP = /(tenant|org|organi[sz]ation)(_?id)?$|(account|merchant|workspace)_?id$/i;
-const NAMES_A_USER = /^(sub|uid)$|user_?id$/i;
-/** These can change between a request and its retry, so they count only where no id names the user. */
-const MAY_NAME_A_USER = /^o?id$|(user|mail|account|customer|client|merchant)(_?(id|name))?$/i;
-const FLAGS: unknown[] = [true, false, "true", "false"];
-const OUTLASTS_A_TOKEN = /^(?!(exp|iat|nbf|jti)$|.*(time|token|request|trace|expire))/i;
-
-/** The members that say who is calling. A role, a flag or an expiry would refuse a retry that has a fresh token. */
-function namesIn(said: Untyped, otherwise: RegExp | undefined): [string, unknown][] {
-  const members = Object.entries(said).filter(([, value]) => !FLAGS.includes(value));
-  const hasId = members.some(([name, value]) => value && NAMES_A_USER.test(name));
-  const isOwn = (name: string): unknown =>
-    otherwise && (hasId ? NAMES_A_USER.test(name) || /(client|customer)_?id$/i.test(name) : otherwise.test(name));
-  return members
-    .filter(([name]) => NAMES_A_GROUP.test(name) || isOwn(name))
-    .map(([name, value]) => [name, namedBy(value)]);
-}
-
-/** Authorizers often pass on a whole profile or token as `user`. A REST API's can do that only as JSON. */
-function namedBy(value: Untyped): unknown {
-  try {
-    const whole = value?.[0] === "{" ? JSON.parse(value) : value;
-    const names = typeof whole === "object" ? namesIn(whole, MAY_NAME_A_USER) : [];
-    return names.length ? Object.fromEntries(names) : value;
-  } catch {
-    return value;
+/** `undefined` for an identity that names one person, and is the same on a retry. */
+function doubtAbout(identity: Identity): string | undefined {
+  switch (identity.kind) {
+    case "cognito":
+      return undefined;
+    case "jwt":
+      if (!isClientToken(identity)) return undefined;
+      return `The token is an OAuth client's, which may act for many users. Pass \`tenant\` with the user's id. ${ONE_CALLER}`;
+    case "lambda":
+      return (
+        "A Lambda authorizer's principal may stand for many users. Pass `tenant` with the user's id from the authorizer's context, " +
+        `such as \`(event) => event.requestContext.authorizer.userId\`. ${ONE_CALLER}`
+      );
+    case "apikey":
+      return `An API key may stand for many users. ${OWN_LOGIN} ${ONE_CALLER}`;
+    case "iam":
+      if (!`${identity.subject}`.includes(":assumed-role/"))
+        return `An IAM identity may stand for many users. ${OWN_LOGIN} ${ONE_CALLER}`;
+      return (
+        "An IAM role may stand for many users, and a retry can come under a new session of it. To name the role alone, pass " +
+        `\`tenant: (event) => callerIdentity(event)?.split("/", 2).join("/")\`. ${OWN_LOGIN} ` +
+        "If each session is one caller and outlasts its retries, pass `tenant: callerIdentity`, which also keeps the keys that release 0.1 stored."
+      );
   }
 }
 
-/** The default tenant, with what the authorizer says beside it about who is calling. */
-export function callerOf(event: Untyped): Pick<Source, "tenant" | "marks" | "tenantDoubt" | "former"> {
-  const stored = storedIdentity(event);
-  const tenant = withoutEdge(stored);
-  const { authorizer, identity, connectionId } = event.requestContext ?? {};
-  const resolved = event.identity?.resolverContext;
-  const said = Object.assign(
-    {},
-    authorizer,
-    authorizer?.lambda,
-    authorizer?.claims,
-    authorizer?.jwt?.claims,
-    event.identity?.claims,
-    resolved,
-  );
-  // A token's subject is sure. Where nobody is named, whatever the authorizer said is all that there is.
-  const counts = tenant?.startsWith("jwt") ? undefined : tenant || !resolved ? MAY_NAME_A_USER : OUTLASTS_A_TOKEN;
-  const marks: Marks = {};
-  for (const [name, value] of namesIn(said, counts)) marks[`tenant ${name}`] = value;
-  // A job can have an `identity` of its own, and what a Lambda destination sends has a `requestContext`.
-  const hasCaller = identity || connectionId || ("identity" in event && "arguments" in event);
-  const isDoubtful = tenant ? DOUBTFUL.test(tenant) : hasCaller;
-  return {
-    tenant,
-    marks,
-    tenantDoubt: isDoubtful
-      ? "The authorizer may not name one user, so callers may share keys. Pass `tenant`."
-      : undefined,
-    former: tenant === stored ? undefined : { tenant: stored },
-  };
+function isClientToken({ subject, claims = {} }: Identity): boolean {
+  const isNamedAfterClient = CLIENT_CLAIMS.some((name) => `${subject}` === claims[name]);
+  const isAuth0Client = `${subject}`.endsWith("@clients") || claims.gty === "client-credentials";
+  const isEntraApp = claims.idtyp === "app" || (claims.oid !== undefined && claims.oid === subject);
+  const isKeycloakClient = `${claims.preferred_username}`.startsWith("service-account-");
+  return isNamedAfterClient || isAuth0Client || isEntraApp || isKeycloakClient;
 }

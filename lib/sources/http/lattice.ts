@@ -17,6 +17,9 @@ export function fromLattice(event: Untyped): HttpEvent | undefined {
     queryStringParameters: event.queryStringParameters ?? event.query_string_parameters,
     body: event.body,
     isBase64Encoded: event.isBase64Encoded ?? event.is_base64_encoded,
-    requestContext: { identity: { userArn: event.requestContext?.identity?.principal ?? named } },
+    requestContext: {
+      serviceArn: event.requestContext?.serviceArn ?? "unnamed",
+      identity: { userArn: event.requestContext?.identity?.principal ?? named },
+    },
   };
 }

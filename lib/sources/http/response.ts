@@ -60,19 +60,35 @@ export function statusOfError(error: unknown): number | undefined {
 }
 
 export function replayResponse(result: unknown, event: HttpEvent): HttpResponse {
-  const response = asResponse(result);
+  // An earlier release stored cookies.
+  const response = withoutCookies(asResponse(result));
   // A stored error is the answer to every retry, so it must not ask for one.
-  return withHeaders(response.statusCode >= 400 ? withoutRetryAfter(response) : response, REPLAYED, event);
+  return withHeaders(response.statusCode >= 400 ? without("retry-after", response) : response, REPLAYED, event);
 }
 
-function withoutRetryAfter(response: HttpResponse): HttpResponse {
-  const without = <Value>(headers: Record<string, Value>): Record<string, Value> =>
-    Object.fromEntries(Object.entries(headers).filter(([name]) => name.toLowerCase() !== "retry-after"));
+/** `kept` is what `redact` made of `result`. */
+export function storableResponse(kept: unknown, result: unknown): unknown {
+  const { statusCode } = (result ?? {}) as Partial<HttpResponse>;
+  // A result without a status is a body, and all of its members are data.
+  if (statusCode === undefined) return kept;
+  const members = (typeof kept === "object" ? kept : { body: `${kept}` }) as Partial<HttpResponse>;
+  // Without its status, a 402 would be replayed as a 200.
+  return withoutCookies({ ...members, statusCode: members.statusCode ?? statusCode });
+}
+
+/** A cookie is a credential, so only the first caller gets it. */
+function withoutCookies({ cookies: _cookies, ...response }: HttpResponse & { cookies?: unknown }): HttpResponse {
+  return without("set-cookie", response);
+}
+
+function without(header: string, response: HttpResponse): HttpResponse {
+  const others = <Value>(headers: Record<string, Value>): Record<string, Value> =>
+    Object.fromEntries(Object.entries(headers).filter(([name]) => name.toLowerCase() !== header));
   const { headers, multiValueHeaders } = response;
   return {
     ...response,
-    ...(headers && { headers: without(headers) }),
-    ...(multiValueHeaders && { multiValueHeaders: without(multiValueHeaders) }),
+    ...(headers && { headers: others(headers) }),
+    ...(multiValueHeaders && { multiValueHeaders: others(multiValueHeaders) }),
   };
 }
 
@@ -98,10 +114,17 @@ export function refusalResponse(
   // Stripe's clients, and those modelled on them, would retry every 409 and 500.
   else if (status === 409 || status === 500) headers["Stripe-Should-Retry"] = "false";
   if (code === "request_failed") Object.assign(headers, REPLAYED);
-  const forLoadBalancer = event.requestContext?.elb
-    ? { statusDescription: `${status} ${STATUS_CODES[status]}`, isBase64Encoded: false }
+  return inFormFor(event, { statusCode: status, headers, body });
+}
+
+/** Gives a response of the kit's the form that the event's gateway reads. */
+export function inFormFor(event: HttpEvent, { headers = {}, ...response }: HttpResponse): HttpResponse {
+  const { statusCode } = response;
+  const needsMore = event.requestContext?.elb || event.requestContext?.serviceArn;
+  const more = needsMore
+    ? { statusDescription: `${statusCode} ${STATUS_CODES[statusCode]}`, isBase64Encoded: false }
     : {};
-  return withHeaders({ statusCode: status, ...forLoadBalancer, body }, headers, event);
+  return withHeaders({ ...more, ...response }, headers, event);
 }
 
 /** A load balancer reads only the form of headers that it sent. */

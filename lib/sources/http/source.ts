@@ -1,27 +1,33 @@
-import type { Untyped } from "../../base/checks.ts";
 import { traceContext } from "../../base/trace.ts";
 import type { Settings } from "../../engine/options.ts";
 import { returnOrThrow } from "../../engine/outcome.ts";
-import type { Source } from "../../engine/source.ts";
+import type { EarlierReading, Mark, Source } from "../../engine/source.ts";
 import { payloadOf } from "./body.ts";
 import { type HttpEvent, headerValues, queryOf, routeOf } from "./event.ts";
-import { callerOf } from "./identity.ts";
+import { callerOf, identityWithEdge, organisationMarks } from "./identity.ts";
 import { keyFromHeader } from "./key-header.ts";
-import { classifyResponse, refusalResponse, replayResponse, statusOfError } from "./response.ts";
+import { classifyResponse, refusalResponse, replayResponse, statusOfError, storableResponse } from "./response.ts";
 
 export function httpSource(event: HttpEvent, method: string, settings: Settings): Source {
   const { route, resource } = routeOf(event);
   const { query, lost } = queryOf(event);
-  const { tenant, tenantDoubt, former, marks = {} } = callerOf(event);
-  const { apiId, stage } = event.requestContext ?? {};
-  marks["payload query"] = lost;
-  marks.route = [apiId, stage, method, route, resource, ...headerValues(event, "host").slice(0, 1)];
+  const caller = callerOf(event);
+
+  function earlier(scope: { tenant: string }): EarlierReading[] {
+    const tenant = scope.tenant === caller.identity ? identityWithEdge(event) : undefined;
+    return tenant ? [{ scope: { tenant } }] : [];
+  }
+
   return {
     event,
-    tenant,
-    tenantDoubt,
-    former,
-    marks,
+    caller,
+    tenant: "",
+    earlier,
+    marks: [
+      ...organisationMarks(event),
+      ...placeMarks(event, [method, route, resource], settings),
+      { name: "payload query", fact: "query", value: lost },
+    ],
     isHttp: true,
     hasClient: true,
     maxKeyLength: 255,
@@ -35,15 +41,24 @@ export function httpSource(event: HttpEvent, method: string, settings: Settings)
     statusOfError,
     // The query of a `Location` can be a credential, as in a presigned URL.
     loggable: (location) => location.split(/[?#]/)[0],
-    mendRedacted(redacted: Untyped, result: Untyped) {
-      // Without its status, a 402 would be replayed as a 200.
-      if (!result?.statusCode || redacted?.statusCode) return redacted;
-      return { ...(typeof redacted === "object" ? redacted : { body: `${redacted}` }), statusCode: result.statusCode };
-    },
+    storable: storableResponse,
     respond(outcome) {
       if (outcome.kind === "replay") return replayResponse(outcome.result, event);
       if (outcome.kind === "refused") return refusalResponse(outcome.refusal, event, settings.mismatchStatus);
       return returnOrThrow(outcome);
     },
   };
+}
+
+/** Where a request was sent. No option overrules these, since an `operation` or a `resource` can leave any of them out. */
+function placeMarks(event: HttpEvent, route: string[], settings: Settings): Mark[] {
+  const { apiId, stage } = event.requestContext ?? {};
+  // A local server has another port after each start.
+  const host = headerValues(event, "host")[0]?.toLowerCase().replace(/:\d+$/, "");
+  const isRouteInScope = !settings.operation && !settings.resource;
+  return [
+    { name: "api", fact: "API or stage", option: "operation", value: apiId && [apiId, stage] },
+    { name: "host", fact: "host", option: "operation", value: host },
+    { name: "path", fact: "route or path", option: "operation", value: isRouteInScope ? undefined : route },
+  ];
 }

@@ -12,7 +12,7 @@ export interface Batch {
 const KAFKA = /^(aws:kafka|SelfManagedKafka)$/;
 
 export function batchOf(event: Untyped, upstream: Upstream): Batch {
-  if (Array.isArray(event)) return pipeBatch(event);
+  if (Array.isArray(event)) return pipeBatch(event, upstream);
   if (KAFKA.test(event?.eventSource) && event.records) return kafkaBatch(event, upstream);
   if (Array.isArray(event?.Records)) return lambdaBatch(event.Records, upstream);
   throw notABatch();
@@ -44,12 +44,12 @@ function kafkaBatch(event: Untyped, upstream: Upstream): Batch {
 }
 
 /** A pipe sends a bare array. It takes a report for SQS by `messageId`, for streams by `eventID`, and for nothing else. */
-function pipeBatch(records: Untyped[]): Batch {
+function pipeBatch(records: Untyped[], upstream: Upstream): Batch {
   let takesReport = true;
   // An input transformer can decode a record's data, and no middleware does.
   const decoded = isDecoded(
     records.map((record) => record?.data ?? record?.value),
-    { decoded: undefined, isMiddy: false, onGuess() {} },
+    { ...upstream, isMiddy: false },
   );
   const items = records.map((record, position): BatchItem => {
     const { eventSource, messageId, eventID: itemIdentifier } = record ?? {};

@@ -4,8 +4,9 @@ import { traceContext } from "../../base/trace.ts";
 import type { Settings } from "../../engine/options.ts";
 import type { Source } from "../../engine/source.ts";
 import { valuePayload } from "../../fingerprint/payload.ts";
-import { attributeMarks, type Message } from "./envelope.ts";
+import { attributeMarks, kindMark, type Message, messageIn } from "./envelope.ts";
 import { bodyAsSent, messageOf } from "./rewritten.ts";
+import { asKey, changeIn } from "./s3.ts";
 import { messageSource } from "./source.ts";
 
 /** One record of a batch, whichever service it came from. */
@@ -17,8 +18,7 @@ export interface BatchItem {
   lane?: string;
   /** The queue, stream or topic. */
   origin?: string;
-  /** Its own id, where that is unique only within its origin. */
-  localId?: string;
+  isStream?: boolean;
   /** Only Lambda's own two retries bring it again. */
   isAsync?: boolean;
   /** Read when its turn comes, so that a batch is never held parsed as a whole. */
@@ -29,27 +29,19 @@ export interface BatchItem {
 
 /** A stream's batch comes from one shard, and everything after a failure comes again. */
 const SHARD = "shard";
-const MOST_KEY_LENGTH = 1024;
 
-/**
- * One key from two origins, or at two `consumer`s, may be one piece of work, as from a queue and its dead-letter queue,
- * so that only warns. Two streams' records with the same id are surely two, and the second is refused.
- */
-export function recordSource(
-  item: BatchItem,
-  message: Message,
-  { key, resource }: Settings,
-  consumer?: string,
-): Source {
-  const { record, origin, localId, isAsync } = item;
-  const source = messageSource(record, message);
-  const from = resource ? undefined : origin;
-  const stream = !key && localId && localId === message.id ? from : undefined;
+export function recordSource(item: BatchItem, message: Message, settings: Settings): Source {
+  const { record, origin, isStream, isAsync, formerContent } = item;
+  const source = messageSource(record, message, settings);
+  // The first release hashed what a middleware left as if it had been sent.
+  const content = formerContent?.();
+  const asRewritten = content ? [{ payload: messageIn(content, undefined).payload() }] : [];
   return {
     ...source,
     isAsync,
-    transportId: (record as SQSRecord | undefined)?.messageId,
-    marks: { ...source.marks, "resource stream": stream, route: from, "operation ?": consumer },
+    hasFleetingKey: message.id !== undefined && message.id === (record as SQSRecord | undefined)?.messageId,
+    marks: [...message.marks, kindMark(isStream ? "stream" : "origin", origin)],
+    earlier: (scope) => [...(source.earlier?.(scope) ?? []), ...asRewritten],
   };
 }
 
@@ -63,7 +55,12 @@ export function sqsItem(record: SQSRecord): BatchItem {
     itemIdentifier: messageId,
     lane: isFifo ? `${attributes?.MessageGroupId}` : undefined,
     origin: eventSourceARN,
-    message: () => ({ marks: attributeMarks(sent), ...messageOf(bodyAsSent(body, md5OfBody), messageId, trace) }),
+    message() {
+      const message = messageOf(bodyAsSent(body, md5OfBody), messageId, trace);
+      // Where SNS has put its envelope round a message, the attributes are in that.
+      const hasAttributes = message.marks.some(({ name }) => name === "attributes");
+      return hasAttributes ? message : { ...message, marks: [...attributeMarks(sent), ...message.marks] };
+    },
     formerContent: () => (bodyAsSent(body, md5OfBody) === body ? undefined : body),
   };
 }
@@ -80,7 +77,7 @@ export function kinesisItem(
     lane: SHARD,
     // With enhanced fan-out the ARN goes on to name a consumer of the stream.
     origin: record.eventSourceARN?.split("/consumer/")[0],
-    localId: record.eventID,
+    isStream: true,
     message: () => messageOf(isDecoded ? data : bytes(), record.eventID),
     formerContent: () => (isDecoded && (typeof data === "string" || Array.isArray(data)) ? bytes() : undefined),
   };
@@ -95,7 +92,7 @@ export function dynamoDbItem(record: DynamoDBRecord): BatchItem {
     origin: eventSourceARN,
     message: () => ({
       id: eventID,
-      marks: { "resource type": eventName },
+      marks: [kindMark("type", eventName)],
       payload: () => valuePayload({ eventName, Keys, NewImage, OldImage }),
     }),
   };
@@ -115,39 +112,27 @@ export function kafkaItem(record: MSKRecord, from: KafkaCluster, isDecoded: bool
   // A topic that is made again starts its offsets again.
   const id = `${itemIdentifier} ${timestamp} ${sha256(cluster)}`;
   const header = (name: string): string => `${Buffer.from(headers?.find((one) => one[name])?.[name] ?? [])}`;
-  return {
-    record,
-    itemIdentifier,
-    lane,
-    origin: `${cluster} ${topic}`,
-    message: () =>
-      messageOf(
-        // A tombstone has no value.
-        typeof value === "string" && !isDecoded ? Buffer.from(value, "base64") : (value ?? null),
-        id,
-        traceContext(header("traceparent"), header("tracestate") || undefined),
-      ),
-  };
+  function message(): Message {
+    // A tombstone has no value.
+    const content = typeof value === "string" && !isDecoded ? Buffer.from(value, "base64") : (value ?? null);
+    const inner = messageOf(content, id, traceContext(header("traceparent"), header("tracestate") || undefined));
+    const names = (headers ?? []).flatMap((one) => Object.keys(one));
+    const attributes = Object.fromEntries(names.map((name) => [name, { stringValue: header(name) }]));
+    return { ...inner, marks: [...attributeMarks(attributes), ...inner.marks] };
+  }
+  return { record, itemIdentifier, lane, origin: `${cluster} ${topic}`, message };
 }
 
 export function s3Item(record: S3EventRecord): BatchItem {
-  const { eventName, eventTime, responseElements, s3 } = record;
-  const { key, versionId, sequencer, eTag, size } = s3.object;
-  // A sequencer belongs to a put or a delete. Other events, such as a change of tags, have none of their own.
-  const occasion =
-    (/^Object(Created|Removed)/.test(eventName) && sequencer) ||
-    `${eventTime} ${responseElements?.["x-amz-request-id"]}`;
-  const id = `${s3.bucket.name}/${key} ${eventName} ${occasion} ${versionId ?? ""}`.trimEnd();
-  const change = { eventName, bucket: s3.bucket.name, key, versionId, eTag, size };
+  const { id, change } = changeIn(record);
   return {
     record,
     itemIdentifier: id,
-    origin: s3.bucket.name,
+    origin: record.s3.bucket.name,
     isAsync: true,
     message: () => ({
-      // An object's name can be as long as a whole key, and once decoded can hold a line break.
-      id: id.length > MOST_KEY_LENGTH || /\p{Cc}/u.test(id) ? sha256(id) : id,
-      marks: { "resource type": eventName },
+      id: asKey(id),
+      marks: [kindMark("type", record.eventName)],
       payload: () => ({ ...valuePayload(change), input: record }),
     }),
   };

@@ -1,79 +1,106 @@
 import { isUtf8 } from "node:buffer";
-import type { Untyped } from "../../base/checks.ts";
 import { sha256 } from "../../base/hash.ts";
 import { type TraceContext, traceContext } from "../../base/trace.ts";
-import type { Marks } from "../../engine/source.ts";
+import type { Mark } from "../../engine/source.ts";
+import { lazily, parseExactly, roundedNumbersIn } from "../../fingerprint/exact-input.ts";
 import { bytesPayload, jsonPayload, type Payload, valuePayload } from "../../fingerprint/payload.ts";
+import { changesInNotification, idOfBusEvent } from "./s3.ts";
+import { isTracingAttribute, untraced, withoutTracing } from "./tracing.ts";
 
 /** What a producer sent, without the envelopes that services put round it, which are new each time it is sent. */
 export interface Message {
   /** The event's own id, or else that of the innermost envelope. */
   id: string | undefined;
+  /** The envelope's id, where release 0.1 took that for the key. */
+  earlierId?: string | undefined;
   payload(): Payload;
   /** What kind of event it is, where an envelope says. A `schema` or `fingerprint` sees only the data. */
-  marks?: Marks;
-  tenant?: string;
-  trace?: TraceContext;
+  marks: Mark[];
+  tenant?: string | undefined;
+  trace?: TraceContext | undefined;
 }
+
+/** SQS's form of an attribute, or SNS's. */
+type Attributes = Record<string, { stringValue?: string; binaryValue?: string; Value?: string } | undefined>;
+type Members = Record<string, unknown>;
 
 /** `id` and `trace` are those of the record that carries the content. */
 export function messageIn(content: string | Buffer, id: string | undefined, trace?: TraceContext): Message {
-  let value: Untyped;
+  const text = `${content}`;
+  let value: unknown;
   try {
-    value = JSON.parse(`${content}`);
+    value = JSON.parse(text);
   } catch {
-    return { id, trace, payload: () => bytesPayload(content, content) };
+    return { id, trace, marks: [], payload: () => bytesPayload(content, content) };
   }
-  const inner = cloudEvent(value) ?? busMessage(value) ?? snsMessage(value);
+  const event = cloudEvent(value) ?? busMessage(value);
+  const inner = event ? withExactNumbers(event, text) : snsMessage(value);
+  if (inner) return { ...inner, id: inner.id ?? id, trace: inner.trace ?? trace };
+
   const lost = typeof content !== "string" && !isUtf8(content) && content.filter((byte) => byte > 127);
-  return inner
-    ? { ...inner, id: inner.id ?? id, trace: inner.trace ?? trace }
-    : { id, trace, payload: () => Object.assign(jsonPayload(`${content}`), { lost }) };
+  const payload = (): Payload => untraced({ ...jsonPayload(text), lost });
+  const fromS3 = changesInNotification(value);
+  if (!fromS3) return { id, trace, marks: [], payload };
+  const wholeFingerprint = (): string => valuePayload(fromS3.change).requestHash;
+  return { id: fromS3.id, earlierId: id, trace, marks: [], payload: () => ({ ...payload(), wholeFingerprint }) };
 }
 
-const NAMES_THE_WORK = /(type|kind|\baction|command|operation|event(_?name)?|tenant(_?id)?)$/i;
-const NEW_ON_EACH_SEND = /trace|baggage|time|attempt|nonce|(correlation|request|span).?id|(sent|ed)_?at$|^_/i;
+export function kindMark(name: string, value: unknown): Mark {
+  return { name: `resource ${name}`, fact: name, option: "resource", value };
+}
 
-/** Of an SQS or SNS message. A producer's retry can have other attributes, so only some are sure to mean other work. */
-export function attributeMarks(attributes: Untyped): Marks {
-  const marks: Marks = {};
-  for (const name in attributes) {
-    if (NEW_ON_EACH_SEND.test(name)) continue;
-    const { stringValue, binaryValue, Value } = attributes[name] ?? {};
-    marks[`resource .${name}${NAMES_THE_WORK.test(name) ? "" : "?"}`] = stringValue ?? binaryValue ?? Value;
-  }
-  return marks;
+/** Of an SQS or SNS message. Any attribute may say what the work is, so all but a tracer's must match. */
+export function attributeMarks(attributes: Attributes | null | undefined): Mark[] {
+  const names = Object.keys(attributes ?? {}).filter((name) => !isTracingAttribute(name));
+  const marks = names.sort().map((name): Mark => {
+    const { stringValue, binaryValue, Value } = attributes?.[name] ?? {};
+    const fact = `value of the attribute ${JSON.stringify(name)}`;
+    return { name: `resource .${name}`, fact, option: "resource", value: stringValue ?? binaryValue ?? Value };
+  });
+  return [...marks, { name: "attributes", fact: "set of attributes", option: "resource", value: names.join() }];
 }
 
 /** `undefined` unless it is an EventBridge event. */
-export function busMessage(event: Untyped): Message | undefined {
-  const { id, source, detail, "detail-type": type } = event ?? {};
+export function busMessage(event: unknown): Message | undefined {
+  const { id, source, detail, "detail-type": type } = (event ?? {}) as Members;
   if (typeof type !== "string" || detail === undefined) return undefined;
-  const marks = { "resource type": type, "resource source": source };
-  return cloudEvent(detail) ?? { id, marks, payload: () => ({ ...valuePayload({ type, detail }), input: detail }) };
+  const inner = cloudEvent(detail);
+  if (inner) return inner;
+
+  function payload(): Payload {
+    const own = withoutTracing(detail);
+    const whole = valuePayload({ type, detail });
+    const wholeFingerprint = (): string => (own === detail ? whole : valuePayload({ type, detail: own })).requestHash;
+    return { ...untraced(whole), input: detail, wholeFingerprint };
+  }
+  const objectId = idOfBusEvent(source, type, detail);
+  const ids = objectId ? { id: objectId, earlierId: id as string } : { id: id as string | undefined };
+  return { ...ids, marks: [kindMark("type", type), kindMark("source", source)], payload };
 }
 
 /** `undefined` unless it is an SNS notification. */
-export function snsMessage(notification: Untyped): Message | undefined {
-  const { TopicArn, Subject, Message: text, MessageId, MessageAttributes: attributes } = notification ?? {};
+export function snsMessage(notification: unknown): Message | undefined {
+  const { TopicArn, Subject, Message: text, MessageId, MessageAttributes } = (notification ?? {}) as Members;
   if (!TopicArn || typeof text !== "string") return undefined;
+  const attributes = MessageAttributes as Attributes | undefined;
   const trace = traceContext(attributes?.traceparent?.Value, attributes?.tracestate?.Value);
-  const marks = { "resource topic": TopicArn, "resource subject?": Subject, ...attributeMarks(attributes) };
-  // An event's own envelope says what it is, whichever topic brings it.
-  return { marks, ...messageIn(text, MessageId, trace) };
+  const message = messageIn(text, MessageId as string | undefined, trace);
+  const marks = [kindMark("topic", TopicArn), kindMark("subject", Subject ?? ""), ...attributeMarks(attributes)];
+  return { ...message, marks: [...marks, ...message.marks] };
 }
 
-function cloudEvent(event: Untyped): Message | undefined {
-  const { specversion, id, source, type, subject, data, data_base64, tenant } = event ?? {};
+function cloudEvent(event: unknown): Message | undefined {
+  const members = (event ?? {}) as Members;
+  const { specversion, id, source, type, subject, data, data_base64, tenant } = members;
   if (!specversion || !id || typeof id !== "string" || typeof source !== "string") return undefined;
   return {
     // An id is unique only within its source. The outbox's own are unique everywhere, and operators look them up.
-    id: source.startsWith("/operations/") && event.idempotencykey ? id : keyOf(source, id),
+    id: source.startsWith("/operations/") && members.idempotencykey ? id : keyOf(source, id),
     // Another producer may send an event again with a new time or trace.
-    payload: () => ({ ...valuePayload({ type, subject, data, data_base64 }), input: event }),
-    marks: { "resource type": type },
+    payload: () => ({ ...untraced(valuePayload({ type, subject, data, data_base64 })), input: event }),
+    marks: [kindMark("type", type)],
     tenant: typeof tenant === "string" ? tenant : undefined,
-    trace: traceContext(event.traceparent, event.tracestate),
+    trace: traceContext(members.traceparent, members.tracestate),
   };
 }
 
@@ -81,4 +108,15 @@ function cloudEvent(event: Untyped): Message | undefined {
 function keyOf(source: string, id: string): string {
   const key = `${source} ${id}`;
   return key.length > 255 ? sha256(key) : key;
+}
+
+/** For an event that was parsed from `text`, which may hold numbers that parsing has rounded. */
+function withExactNumbers(message: Message, text: string): Message {
+  const rounded = roundedNumbersIn(text);
+  if (!rounded.length) return message;
+  const exactInput = lazily(() => {
+    const event = parseExactly(text, Infinity) as Members;
+    return cloudEvent(event) ? event : event.detail;
+  });
+  return { ...message, payload: () => ({ ...message.payload(), exactInput, lost: rounded.sort() }) };
 }

@@ -1,41 +1,40 @@
 // A middleware such as @middy/event-normalizer decodes a record's base64 and parses its JSON in place, and leaves no
 // mark. It parses only objects, arrays and strings: a number, `true` or `null` stays text.
 import { hash } from "node:crypto";
-import type { Untyped } from "../../base/checks.ts";
+import { invalidOptions, type Untyped } from "../../base/checks.ts";
 import type { TraceContext } from "../../base/trace.ts";
 import { valuePayload } from "../../fingerprint/payload.ts";
 import { type Message, messageIn } from "./envelope.ts";
+import { changesInNotification } from "./s3.ts";
+import { untraced } from "./tracing.ts";
 
 /** What is known of the middleware that ran before a batch's handler. */
 export interface Upstream {
   /** The `decoded` option. */
   decoded: boolean | undefined;
   isMiddy: boolean;
-  /** Called when a batch reads as well either way. */
-  onGuess(): void;
 }
 
-const JSON_SCALAR = /^(null|true|\d+([eE]\+?\d+)?)$/;
-
-/** Whether the data of a batch's records is no longer the base64 that Lambda sent. */
-export function isDecoded(data: unknown[], { decoded, isMiddy, onGuess }: Upstream): boolean {
+/** Whether the data of a batch's records is no longer the base64 that Lambda sent. Throws where it may be either. */
+export function isDecoded(data: unknown[], { decoded, isMiddy }: Upstream): boolean {
   if (decoded !== undefined) return decoded;
   const present = data.filter((one) => one !== undefined && one !== null && one !== "");
   if (!present.every(isBase64)) return true;
-  // "1234" and "ping" are base64 too, but of bytes that are no JSON.
-  if (!isMiddy || !present.length || present.some(isEncodedJson)) return false;
-  onGuess();
-  return present.every((text) => JSON_SCALAR.test(text));
+  if (!isMiddy || !present.length || present.some(isEncodedObject)) return false;
+  // Text such as "ping" or "1234" is base64 too.
+  throw invalidOptions(
+    "This batch's data may be base64, or text that a middleware has decoded, so no record was run. " +
+      "Pass `decoded: true` after @middy/event-normalizer, and `decoded: false` without it.",
+  );
 }
 
 function isBase64(data: unknown): data is string {
   return typeof data === "string" && Buffer.from(data, "base64").toString("base64") === data;
 }
 
-function isEncodedJson(base64: string): boolean {
+function isEncodedObject(base64: string): boolean {
   try {
-    JSON.parse(`${Buffer.from(base64, "base64")}`);
-    return true;
+    return typeof JSON.parse(`${Buffer.from(base64, "base64")}`) === "object";
   } catch {
     return false;
   }
@@ -54,15 +53,10 @@ export function messageOf(content: Untyped, id: string | undefined, trace?: Trac
   if (content?.TopicArn && typeof content.Message === "object" && content.Type === "Notification") {
     return messageIn(JSON.stringify({ ...content, Message: JSON.stringify(content.Message) }), id, trace);
   }
-  const mayBeEnvelope = content?.specversion || content?.["detail-type"] || content?.TopicArn;
+  const mayBeEnvelope =
+    content?.specversion || content?.["detail-type"] || content?.TopicArn || changesInNotification(content);
   // Anything else may hold what JSON cannot, such as the sets and bigints of an unmarshalled item.
   return mayBeEnvelope
     ? messageIn(JSON.stringify(content), id, trace)
-    : { id, trace, payload: () => valuePayload(content) };
-}
-
-/** Release 0.1 hashed what the middleware left as if it had been sent, and its records know a retry by that hash. */
-export function asFormerlyHashed(message: Message, content: string | Buffer): Message {
-  const { requestHash } = messageIn(content, undefined).payload();
-  return { ...message, payload: () => ({ ...message.payload(), requestHash }) };
+    : { id, trace, marks: [], payload: () => untraced(valuePayload(content)) };
 }

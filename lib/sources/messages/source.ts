@@ -1,75 +1,54 @@
 import type { SQSRecord } from "aws-lambda";
-import type { Untyped } from "../../base/checks.ts";
+import { invalidOptions } from "../../base/checks.ts";
+import { MESSAGE_TTL_SECONDS } from "../../base/time.ts";
 import type { Settings } from "../../engine/options.ts";
-import { returnOrThrow } from "../../engine/outcome.ts";
-import type { Source, Verdict } from "../../engine/source.ts";
+import { type Outcome, returnOrThrow } from "../../engine/outcome.ts";
+import type { EarlierReading, Source, Verdict } from "../../engine/source.ts";
 import { type Payload, valuePayload } from "../../fingerprint/payload.ts";
-import { busMessage, type Message, messageIn, snsMessage } from "./envelope.ts";
+import { attributeMarks, busMessage, kindMark, type Message, messageIn, snsMessage } from "./envelope.ts";
+import { isTracingAttribute, untraced } from "./tracing.ts";
+
+/** A record of a batch, as far as a wrapper reads it. */
+interface AnyRecord {
+  eventSource?: string;
+  eventSourceARN?: string;
+  eventName?: string;
+  Sns?: { Message?: unknown };
+}
+
+interface AnyEvent {
+  Records?: AnyRecord[];
+  eventSource?: string;
+  /** Kafka's, by partition. */
+  records?: Record<string, unknown[]>;
+  triggerSource?: string;
+}
 
 /** Any event that is not HTTP. */
-export function eventSource(event: Untyped, settings: Settings): Source {
-  const source = event?.Records?.[0]?.eventSource === "aws:sqs" ? queueSource(event) : singleSource(event, settings);
-  source.respond = (outcome) => {
-    // The replay of a failed key already has the name of the error that it stands for.
-    if (outcome.kind === "refused" && settings.errorNames === "code" && outcome.refusal.code !== "request_failed") {
-      Object.assign(outcome.refusal, { name: outcome.refusal.code });
-    }
-    return returnOrThrow(outcome);
-  };
-  return source;
-}
-
-function singleSource(event: Untyped, { key, fingerprint }: Settings): Source {
-  const whole = (): Payload => valuePayload(event);
-  // Lambda gives a function one SNS notification at a time.
-  const { Sns, eventName } = (event?.Records?.length === 1 && event.Records[0]) || {};
-  // A middleware may have parsed its message.
-  const isParsed = typeof Sns?.Message === "object";
-  const message = busMessage(event) ?? snsMessage(isParsed ? { ...Sns, Message: JSON.stringify(Sns.Message) } : Sns);
-  if (message) {
-    const source = { ...messageSource(event, message), isAsync: true };
-    if (!isParsed || !key) return source;
-    // Under `key`, the first release took the whole event for the payload: its records and options still count.
-    const payload = fingerprint ? whole : () => ({ ...message.payload(), requestHash: whole().requestHash });
-    return { ...source, payload, former: { payload: whole, tenant: "" } };
+export function eventSource(event: unknown, settings: Settings): Source {
+  const anyEvent = (event ?? {}) as AnyEvent;
+  if (recordCountOf(anyEvent) > 1) {
+    throw invalidOptions(
+      "One key cannot stand for a batch, whose records may come back in other batches. " +
+        "Use `idempotentBatch`, which gives each record its own key, or set the mapping's batch size to 1.",
+    );
   }
-  // A stream's batch that failed at its first record comes again unchanged, and must not meet its own report.
-  const { kinesis, dynamodb } = event?.Records?.[0] ?? {};
-  const first = kinesis?.sequenceNumber ?? dynamodb?.SequenceNumber;
-  const classify = (result: Untyped): Verdict =>
-    reportVerdict(first && result?.batchItemFailures?.some((failure: Untyped) => failure?.itemIdentifier === first));
-  // One function often serves several of Cognito's triggers, or of a bucket's events.
-  const marks = { "resource type": event?.triggerSource ?? eventName };
-  return { ...messageSource(event, { id: undefined, marks, payload: whole }), classify };
+  const [record] = Array.isArray(anyEvent.Records) ? anyEvent.Records : [];
+  const source =
+    record?.eventSource === "aws:sqs" ? queueSource(event, record as SQSRecord) : singleSource(event, record, settings);
+  return { ...source, respond: (outcome) => respondOffHttp(outcome, settings) };
 }
 
-/** A whole SQS event under the handler's own `key`. */
-function queueSource(event: { Records: SQSRecord[] }): Source {
-  const { Records } = event;
-
-  /** Only what was sent counts: each delivery has another receipt handle and receive count, and may have another order. */
-  function payload(): Payload {
-    const sent = Records.map(({ body, messageId, messageAttributes }) => {
-      // A middleware may have parsed the body.
-      const message = messageIn(typeof body === "string" ? body : JSON.stringify(body), messageId);
-      // The key names a lone message. Among several, a replay must not acknowledge a newcomer with the same body.
-      const id = Records.length > 1 ? message.id : undefined;
-      const content = message.payload().wholeFingerprint();
-      return valuePayload({ id, tenant: message.tenant, content, messageAttributes }).requestHash;
-    });
-    return { ...valuePayload(sent.sort()), input: event };
+export function respondOffHttp(outcome: Outcome, { errorNames }: Settings): unknown {
+  // The replay of a failed key already has the name of the error that it stands for.
+  if (outcome.kind === "refused" && errorNames === "code" && outcome.refusal.code !== "request_failed") {
+    Object.assign(outcome.refusal, { name: outcome.refusal.code });
   }
-
-  /** Were it stored, a report that every message failed would be replayed to each redelivery. */
-  const classify = (result: Untyped): Verdict => reportVerdict(result?.batchItemFailures?.length === Records.length);
-  return { ...messageSource(event, { id: undefined, payload }), classify, transportId: Records[0]?.messageId };
+  return returnOrThrow(outcome);
 }
 
-function reportVerdict(hasFailed: boolean): Verdict {
-  return hasFailed ? { kind: "failure", label: "batchItemFailures" } : { kind: "success" };
-}
-
-export function messageSource(event: unknown, { id, payload, tenant = "", trace, marks }: Message): Source {
+export function messageSource(event: unknown, message: Message, { key }: Settings): Source {
+  const { id, earlierId, payload, tenant = "", trace, marks } = message;
   return {
     event,
     payload,
@@ -78,6 +57,74 @@ export function messageSource(event: unknown, { id, payload, tenant = "", trace,
     marks,
     tenant,
     trace,
+    ttlSeconds: MESSAGE_TTL_SECONDS,
+    earlier: () => (earlierId && !key ? [{ scope: { key: earlierId } }] : []),
     respond: returnOrThrow,
   };
+}
+
+/** 0 for an event that no mapping or pipe has put together. A job can have `Records` of its own. */
+function recordCountOf(event: AnyEvent): number {
+  const isKafka = event.eventSource === "aws:kafka" || event.eventSource === "SelfManagedKafka";
+  if (isKafka) return Object.values(event.records ?? {}).flat().length;
+  const records: unknown = Array.isArray(event) ? event : event.Records;
+  const isFromAws = (record: AnyRecord | undefined): boolean =>
+    `${record?.eventSource}`.startsWith("aws:") || record?.eventSource === "SelfManagedKafka";
+  return Array.isArray(records) && records.some(isFromAws) ? records.length : 0;
+}
+
+function singleSource(event: unknown, record: AnyRecord | undefined, settings: Settings): Source {
+  // A middleware may have parsed an SNS notification's message.
+  const isParsed = typeof record?.Sns?.Message === "object";
+  const notification = isParsed ? { ...record.Sns, Message: JSON.stringify(record.Sns?.Message) } : record?.Sns;
+  const message = busMessage(event) ?? snsMessage(notification);
+  if (message) {
+    const source = { ...messageSource(event, message, settings), isAsync: true };
+    if (!isParsed || !settings.key) return source;
+    // Under `key`, release 0.1 took the whole event for the payload.
+    const earlier: EarlierReading = { scope: settings.tenant ? {} : { tenant: "" }, payload: valuePayload(event) };
+    return { ...source, earlier: () => [earlier] };
+  }
+  // One function often serves several of Cognito's triggers, or of a bucket's events.
+  const type = (event as AnyEvent | undefined)?.triggerSource ?? record?.eventName;
+  const marks = [kindMark("type", type), kindMark("origin", record?.eventSourceARN)];
+  const whole: Message = { id: undefined, marks, payload: () => untraced(valuePayload(event)) };
+  return { ...messageSource(event, whole, settings), ...(record && { classify: verdictOnReport }) };
+}
+
+/** An SQS event of one message, under the handler's own `key`. */
+function queueSource(event: unknown, { body, messageId, messageAttributes, eventSourceARN }: SQSRecord): Source {
+  /** Only what was sent counts: each delivery has another receipt handle and receive count. */
+  function payload(): Payload {
+    // A middleware may have parsed the body.
+    const message = messageIn(typeof body === "string" ? body : JSON.stringify(body), messageId);
+    const content = message.payload().wholeFingerprint();
+    const hashWith = (attributes: unknown): Payload =>
+      valuePayload([valuePayload({ tenant: message.tenant, content, messageAttributes: attributes }).requestHash]);
+    const own = Object.entries(messageAttributes ?? {}).filter(([name]) => !isTracingAttribute(name));
+    const wholeFingerprint = (): string => hashWith(messageAttributes && Object.fromEntries(own)).requestHash;
+    return { ...hashWith(messageAttributes), wholeFingerprint, input: event };
+  }
+
+  return {
+    event,
+    payload,
+    key: () => undefined,
+    keyHint: "For an SQS event, use `idempotentBatch`, or pass the `key` option.",
+    marks: [kindMark("origin", eventSourceARN), ...attributeMarks(messageAttributes)],
+    tenant: "",
+    ttlSeconds: MESSAGE_TTL_SECONDS,
+    classify: verdictOnReport,
+    respond: returnOrThrow,
+  };
+}
+
+/** The record comes again, and must not meet its own report as a stored success. */
+function verdictOnReport(result: unknown): Verdict {
+  return reportsFailure(result) ? { kind: "failure", label: "batchItemFailures" } : { kind: "success" };
+}
+
+export function reportsFailure(result: unknown): boolean {
+  const failures = (result as { batchItemFailures?: unknown } | undefined)?.batchItemFailures;
+  return Array.isArray(failures) && failures.length > 0;
 }

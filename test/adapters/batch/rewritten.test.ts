@@ -20,7 +20,7 @@ describe.each([
     "gives the handler %s, once",
     async (text) => {
       const event = eventOf(text);
-      expect([...(await normalized(event)), ...(await normalized(event))]).toEqual([]);
+      for (const _delivery of [1, 2]) expect(await normalized(event, { decoded: true })).toEqual([]);
       expect(seen.inputs).toEqual([JSON.parse(text)]);
     },
   );
@@ -35,7 +35,8 @@ describe.each([
   test("finds an event in its envelopes", async () => {
     const event = cloudEvent();
     const notification = { Type: "Notification", TopicArn: "topic", Message: JSON.stringify(onBus(event)) };
-    for (const sent of [notification, onBus(event), event]) await normalized(eventOf(JSON.stringify(sent)));
+    for (const sent of [notification, onBus(event), event])
+      await normalized(eventOf(JSON.stringify(sent)), { resource: () => "" });
     expect(seen).toMatchObject({ inputs: [event], errors: [] });
   });
 
@@ -70,20 +71,20 @@ test("a Kinesis record that release 0.1 stored as two zero bytes is still acknow
 describe("text that is also base64", () => {
   test("is known for text by the rest of its batch", async () => {
     await normalized({ Records: [kinesisText("ping"), kinesisText("{}")] });
-    expect(seen).toMatchObject({ inputs: ["ping", {}], warnings: [] });
+    expect(seen).toMatchObject({ inputs: ["ping", {}], errors: [] });
   });
 
-  test("is warned of when alone, and `decoded` settles it", async () => {
-    await normalized({ Records: [kinesisText("ping")] });
-    expect(seen.warnings.splice(0)).toEqual([expect.stringContaining("`decoded`")]);
-    await normalized({ Records: [kinesisText("ping")] }, { decoded: true });
-    expect({ input: seen.inputs.at(-1), warnings: seen.warnings }).toEqual({ input: "ping", warnings: [] });
+  test.each(["ping", "1234", "null"])("is refused when %s is alone, and `decoded` settles it", async (text) => {
+    await expect(normalized({ Records: [kinesisText(text)] })).rejects.toThrow("`decoded: true`");
+    expect(seen.inputs).toEqual([]);
+    await normalized({ Records: [kinesisText(text)] }, { decoded: true });
+    expect(seen.inputs.map(String)).toEqual([text]);
   });
 
   test("is bytes where there is no Middy, or `decoded` is false", async () => {
     const bytes = Buffer.from("1234", "base64");
     await consume({ Records: [kinesisText(bytes)] });
     await middy(consumer({ decoded: false }))({ Records: [kinesisText(bytes)] }, lambdaContext());
-    expect(seen).toMatchObject({ inputs: [bytes, bytes], warnings: [] });
+    expect(seen).toMatchObject({ inputs: [bytes, bytes], errors: [] });
   });
 });

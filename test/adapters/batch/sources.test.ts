@@ -126,22 +126,28 @@ describe("EventBridge Pipes", () => {
 describe("one handler on two queues or streams", () => {
   const through = (queue, body) => ({ Records: [sqsRecord(body, { queue })] });
 
-  test("warns once that an event sent to both runs once", async () => {
+  test("fails an event's second copy, and names the cure", async () => {
     const [handle, event] = [consumer(), cloudEvent()];
-    for (const queue of ["bill", "ship", "ship"]) await handle(through(queue, event), lambdaContext());
-    expect(seen.warnings).toEqual([expect.stringContaining("`resource`")]);
+    for (const queue of ["bill", "ship"]) await handle(through(queue, event), lambdaContext());
+    expect(seen).toMatchObject({ inputs: [event], errors: [{ message: expect.stringContaining("`resource`") }] });
   });
 
-  test("runs it for each, with no warning, once `resource` names the queue", async () => {
+  test("runs an event once where `resource` says that the queue does not count", async () => {
+    const [handle, event] = [consumer({ resource: () => "" }), cloudEvent()];
+    for (const queue of ["jobs", "dead-letters"]) await handle(through(queue, event), lambdaContext());
+    expect(seen).toMatchObject({ inputs: [event], errors: [] });
+  });
+
+  test("runs it for each once `resource` names the queue", async () => {
     const [handle, event] = [consumer({ resource: (record) => record.eventSourceARN }), cloudEvent()];
     for (const queue of ["bill", "ship", "ship"]) await handle(through(queue, event), lambdaContext());
-    expect(seen).toMatchObject({ inputs: [event, event], warnings: [] });
+    expect(seen).toMatchObject({ inputs: [event, event], errors: [] });
   });
 
-  test("does not warn where message ids keep the queues apart", async () => {
+  test("runs both where message ids keep the queues apart", async () => {
     const handle = consumer();
     for (const queue of ["bill", "ship"]) await handle(through(queue, "1"), lambdaContext());
-    expect(seen).toMatchObject({ inputs: [1, 1], warnings: [] });
+    expect(seen).toMatchObject({ inputs: [1, 1], errors: [] });
   });
 });
 
@@ -173,32 +179,19 @@ test("an item's removal is not taken for its insertion, under a `key` and `finge
   expect(failedIds(await consume({ Records }, options))).toEqual(["REMOVE"]);
 });
 
-test("a second consumer in one Lambda is not acknowledged for the first one's work", async () => {
-  const [bill, ship] = [consumer({}, () => "billed"), consumer({}, () => "shipped")];
-  const Records = [sqsRecord(cloudEvent())];
-  await bill({ Records }, lambdaContext());
-  expect(failedIds(await ship({ Records }, lambdaContext()))).toEqual([Records[0].messageId]);
-  expect(seen.errors).toMatchObject([{ message: expect.stringContaining("`operation`") }]);
-});
-
 test.each([
   ["Kafka", kafkaEvent([["1"]])],
   ["S3", { Records: [s3Record()] }],
   ["a pipe", [sqsRecord(1)]],
 ])("`idempotent` sends a batch of %s to `idempotentBatch`", async (_name, event) => {
-  await expect(idempotent(apply, kit.options)(event, lambdaContext())).rejects.toThrow(/idempotentBatch/);
-});
-
-test("a consumer that is made later may be the first one mended, so it only warns", async () => {
-  const Records = [sqsRecord(cloudEvent())];
-  await consumer({}, () => "billed")({ Records }, lambdaContext());
-  expect(failedIds(await consume({ Records }))).toEqual([]);
-  expect(seen.warnings).toEqual([expect.stringContaining("`operation`")]);
+  await expect(idempotent(apply, { ...kit.options, operation: "job" })(event, lambdaContext())).rejects.toThrow(
+    /idempotentBatch/,
+  );
 });
 
 test("a stream is the same stream through an enhanced fan-out consumer", async () => {
   const sequenceNumber = randomUUID();
   for (const stream of ["east", "east/consumer/app:1"])
     await consume({ Records: [kinesisText("1", stream, sequenceNumber)] });
-  expect(seen).toMatchObject({ inputs: [1], errors: [], warnings: [] });
+  expect(seen).toMatchObject({ inputs: [1], errors: [] });
 });

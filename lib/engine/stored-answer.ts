@@ -1,0 +1,72 @@
+// What a record keeps of the handler's answer, so that a retry can be given it.
+import { isDeepStrictEqual } from "node:util";
+import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import type { Changes } from "../format/transitions.ts";
+import { packResponse, responseJson, resultIn } from "../store/responses.ts";
+import type { KeyedRequest } from "./identify.ts";
+import type { Exit } from "./outcome.ts";
+import type { RunView } from "./run-view.ts";
+import { classify } from "./source.ts";
+import type { Staged } from "./transaction.ts";
+
+const MOST_NAME_LENGTH = 100;
+
+export interface StoredAnswer {
+  /** Absent where there is nothing to replay. */
+  attributes?: Changes;
+  /** Further items, for a response that the record cannot hold. */
+  parts: TransactWriteItem[];
+  /** What the stored response says it made. */
+  createdResource?: string | undefined;
+  /** Why `redact` left nothing to store. */
+  whyNot?: "redact_failed" | "redact_gave_nothing";
+}
+
+export async function storedAnswer(
+  { request, attempt }: RunView,
+  exit: Exit,
+  expiresAt: number,
+  room: Staged["room"],
+): Promise<StoredAnswer> {
+  const { settings, source, table } = request;
+  if (exit.kind === "thrown") {
+    const name = `${(exit.error as Error | undefined)?.name ?? "Error"}`.slice(0, MOST_NAME_LENGTH);
+    return { attributes: { thrown: { name, status: source.statusOfError?.(exit.error) } }, parts: [] };
+  }
+  const { result } = exit;
+  const kept = settings.redact && result !== undefined ? await redacted(result, request) : { result };
+  if ("whyNot" in kept) return { parts: [], ...kept };
+  const stored = source.storable ? source.storable(kept.result, result) : kept.result;
+  const isReplayable = !request.isKeyless && !isStream(result) && !isStream((result as { body?: unknown })?.body);
+  const json = isReplayable ? responseJson(stored, source.isCall) : undefined;
+  const packed = json ? packResponse(json, attempt.record, expiresAt, table.layout, room) : undefined;
+  return { parts: [], ...packed, createdResource: classify(source, stored).createdResource };
+}
+
+/** JSON would make `{}` of it. */
+function isStream(value: unknown): boolean {
+  const { pipe, stream, [Symbol.asyncIterator]: iterate } = (value ?? {}) as Record<PropertyKey, unknown>;
+  return [pipe, stream, iterate].some((method) => typeof method === "function");
+}
+
+/** The handler has run, so whatever `redact` does, the request commits. Where in doubt, nothing of the response is stored. */
+async function redacted(
+  result: unknown,
+  { settings, source }: KeyedRequest,
+): Promise<{ result: unknown } | Required<Pick<StoredAnswer, "whyNot">>> {
+  try {
+    const json = responseJson(result, source.isCall) ?? JSON.stringify({ result });
+    const copy = resultIn(json);
+    const returned = await settings.redact?.(copy);
+    if (returned === null) return { whyNot: "redact_gave_nothing" };
+    // `(response) => delete response.cookies` edits the copy, and returns `true`.
+    if (returned === true) return { result: copy };
+    const wasEdited = !isDeepStrictEqual(copy, resultIn(json));
+    if (returned === undefined) return wasEdited ? { result: copy } : { whyNot: "redact_gave_nothing" };
+    // So does `(response) => (response.body = "")`, which returns the value that it set.
+    const isSetValue = wasEdited && (typeof returned !== "object" || Object.values(copy ?? {}).includes(returned));
+    return { result: isSetValue ? copy : returned };
+  } catch {
+    return { whyNot: "redact_failed" };
+  }
+}
