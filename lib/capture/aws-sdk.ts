@@ -1,6 +1,7 @@
 import { invalidOptions } from "../base/checks.ts";
 import type { Attempt } from "../engine/attempt.ts";
 import type { Capture, Captured } from "../engine/capture.ts";
+import type { CaptureOption } from "../engine/options.ts";
 import type { RunView } from "../engine/run-view.ts";
 import type { Staged } from "../engine/transaction.ts";
 import { startWatching } from "../watch/install.ts";
@@ -34,14 +35,14 @@ const eventRestorers = new WeakMap<Attempt, () => void>();
  * export const handler = idempotent(createOrder, { capture: awsSdk() });
  * ```
  */
-export function awsSdk(...clients: { send: unknown; middlewareStack: unknown }[]): Capture {
+export function awsSdk(...clients: { send: unknown; middlewareStack: unknown }[]): CaptureOption {
   for (const client of clients) {
     if (!client?.middlewareStack || !watchSdk(Object.getPrototypeOf(client))) {
       throw invalidOptions("`awsSdk` takes clients of AWS SDK v3, such as a DynamoDBClient.");
     }
   }
   startWatching();
-  return { begin, onConflict: noteConflicts };
+  return { begin, onConflict: noteConflicts } satisfies Capture;
 }
 
 function begin(run: RunView, staged: Staged): Captured {

@@ -111,7 +111,7 @@ export interface Settings extends Omit<IdempotencyOptions<Untyped, Untyped>, "ca
 }
 
 /** What `awsSdk()` gives. capture.ts has the whole type, which refers to the engine. */
-interface CaptureOption {
+export interface CaptureOption {
   begin(...parts: never[]): unknown;
   onConflict(actions: unknown[]): void;
 }

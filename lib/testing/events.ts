@@ -7,8 +7,7 @@ import { READS_REPORTS } from "../base/batch-reports.ts";
  *
  * @example
  * ```ts
- * import { READS_REPORTS } from "../base/batch-reports.ts";
-import type { TestRequest } from "lambda-idempotency-kit/testing";
+ * import type { TestRequest } from "lambda-idempotency-kit/testing";
  *
  * const request: TestRequest = { path: "/refunds", key: "refund-1", scopes: ["refunds"], body: { cents: 500 } };
  * ```

@@ -9,7 +9,7 @@ const installed = join(inject("project"), "node_modules", name);
 const files = readdirSync(installed, { recursive: true }).filter((file) => !file.startsWith("node_modules"));
 
 test("the package holds the manual and the source", () => {
-  const written = ["README.md", ...filesIn("docs", ".md"), ...filesIn("lib", ".ts")];
+  const written = ["README.md", "CHANGELOG.md", ...filesIn("docs", ".md"), ...filesIn("lib", ".ts")];
   expect(written.filter((file) => !files.includes(file))).toEqual([]);
 });
 

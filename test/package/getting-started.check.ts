@@ -17,11 +17,11 @@ test("the crash test passes, with a DynamoDB Local of its own", async () => {
   expect(output).toMatch(/\bpass 1\b/);
 });
 
-test("without the words that the page says to remove, it fails with a doubled order", async () => {
+test("without the words that the page says to remove, it fails with a key that needs an operator", async () => {
   const [, removed] = /Remove `(.*?)`/.exec(page);
   writeFileSync(join(project, "orders.ts"), files["orders.ts"].replace(removed, ""));
   onTestFinished(() => writeFileSync(join(project, "orders.ts"), files["orders.ts"]));
-  await expect(run(commandsWith("--test"), project)).rejects.toThrow(/The handler fails when.*2 !== 1/s);
+  await expect(run(commandsWith("--test"), project)).rejects.toThrow(/ended held or failed.*AssertionError/s);
 });
 
 test("the stack synthesizes offline, and its bundle replays an order on its tables", async () => {

@@ -1,13 +1,13 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { extname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { filesIn } from "../support/files.ts";
 import { deadLinks } from "../support/manual.ts";
 
 test("every link in the README and the docs leads to something that the package holds", () => {
   const { files } = JSON.parse(readFileSync("package.json", "utf8"));
-  const written = files.filter((folder) => folder !== "dist").flatMap((folder) => filesIn(folder, ""));
+  const written = files.filter((name) => name !== "dist").flatMap((name) => (extname(name) ? name : filesIn(name, "")));
   expect(deadLinks(".", ["README.md", "LICENSE", "package.json", ...written])).toEqual([]);
 });
 

@@ -1,0 +1,48 @@
+// The manual's table of endings is the specification, so its cells are read from the page.
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import { endingOf } from "../../lib/engine/ending.ts";
+
+const RESULTS = ["final", "passing_4xx", "failure", "stale", "uncommitted", "unknown"];
+const ERRORS = ["passing_4xx", "failure"];
+
+/** Which runs each row speaks of. */
+const ROWS = {
+  "gives a final answer, such as a 201 or a 404": (run) => run.result === "final",
+  "gives or throws a 4xx that may pass": (run) =>
+    run.result === "passing_4xx" && !run.hasBegunStep && !run.hasPendingWrites,
+  "the same, with captured writes pending": (run) =>
+    run.result === "passing_4xx" && !run.hasBegunStep && run.hasPendingWrites,
+  "throws, or gives a 5xx": (run) => run.result === "failure" && !run.hasBegunStep,
+  "gives or throws any of those errors, with a step begun": (run) => ERRORS.includes(run.result) && run.hasBegunStep,
+  "has an answer that cannot be committed": (run) => run.result === "uncommitted",
+  "read something that has since changed": (run) => run.result === "stale" && run.canRerun,
+  "the same, with no time or no way to run again": (run) => run.result === "stale" && !run.canRerun,
+  "times out, dies, or gets no answer to its commit": (run) => run.result === "unknown",
+};
+
+const EVERY_RUN = ["hasChangedSomething", "hasBegunStep", "hasPendingWrites", "canRerun"].reduce(
+  (runs, fact) => runs.flatMap((run) => [false, true].map((value) => ({ ...run, [fact]: value }))),
+  RESULTS.map((result) => ({ result })),
+);
+
+const [, section] = readFileSync("docs/guarantees.md", "utf8").split("## How a run ends");
+const table = section
+  .split("\n\n")
+  .find((block) => block.startsWith("|"))
+  .split("\n")
+  .slice(2)
+  .map((line) => line.slice(2, -2).split(" | "));
+
+test("the manual has exactly one row for every run", () => {
+  expect(table.map(([row]) => row)).toEqual(Object.keys(ROWS));
+  const rowCounts = EVERY_RUN.map((run) => Object.values(ROWS).filter((speaksOf) => speaksOf(run)).length);
+  expect(new Set(rowCounts)).toEqual(new Set([1]));
+});
+
+test.each(table)("a run that %s: %s if it changed nothing, and otherwise %s", (row, ifUnchanged, ifChanged) => {
+  const runs = EVERY_RUN.filter(ROWS[row]);
+  expect(runs).not.toEqual([]);
+  for (const run of runs)
+    expect(endingOf(run), JSON.stringify(run)).toBe(run.hasChangedSomething ? ifChanged : ifUnchanged);
+});
