@@ -232,6 +232,17 @@ describe("a write that DynamoDB refuses", () => {
     expect(told).toEqual(await update(db, newId(), "SET status = :one"));
   });
 
+  test("for two faults is told of the one that DynamoDB names to a write alone", async () => {
+    const write = new PutItemCommand({
+      TableName,
+      Item: { id: { S: newId() }, tiny: { N: "1e-131" } },
+      ConditionExpression: "n BETWEEN :two AND :one",
+      ExpressionAttributeValues: { ":one": { N: "1" }, ":two": { N: "2" } },
+    });
+    const route = () => db.send(write).catch(({ message }) => ({ message }));
+    expect((await serve("the wrapper", route).request()).body).toEqual(await route());
+  });
+
   test("is a ValidationException, where the rehearsal has only a reason for its cancellation", async () => {
     const Message = "The document path provided in the update expression is invalid for update";
     const CancellationReasons = [{ Code: "ValidationError", Message }, { Code: "ConditionalCheckFailed" }];

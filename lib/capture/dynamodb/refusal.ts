@@ -1,7 +1,7 @@
 // A request that DynamoDB refuses changes nothing, so it need not end capturing. The error must be DynamoDB's own.
 import type { CancellationReason, TransactWriteItem } from "@aws-sdk/client-dynamodb";
 import type { SdkReply } from "../../watch/types.ts";
-import { isMalformed, isTransactable, type TableSchema, type WriteAction } from "../expressions/index.ts";
+import { isMalformed, isTransactable, mayHaveSeveralFaults, type WriteAction } from "../expressions/index.ts";
 import type { Capturing } from "../pending.ts";
 import type { KitReply } from "./kit-call.ts";
 import { pendingAt, placeOf } from "./places.ts";
@@ -21,6 +21,8 @@ export async function refusalOf(
   // A batch has errors of its own.
   if (operation === "BatchWriteItem" || calls.length > MOST_ACTIONS) return undefined;
   if (!calls.every((call) => isJudgedAlike(captured, call))) return undefined;
+  // Of several faults, DynamoDB may name one for a write alone, and another for a member of a transaction.
+  if (isSingleWrite(operation) && !calls.every((call) => hasOneFaultAtMost(captured, call))) return undefined;
   // An error that depends on what an item holds is a read of that item, and the commit would not check it.
   const mayRestOnItem = !captured.pending.length;
   if (!mayRestOnItem && !calls.some((call) => isMalformedCall(captured, call))) return undefined;
@@ -47,8 +49,13 @@ function isJudgedAlike(captured: Capturing, call: ItemCall): boolean {
   return takesTransactions && !isPending && call.action !== "Get" && isTransactable(call.action, call.input);
 }
 
+function hasOneFaultAtMost({ tables }: Capturing, { input, table }: ItemCall): boolean {
+  const schema = tables.schema(table);
+  return schema !== undefined && !mayHaveSeveralFaults(input, schema);
+}
+
 function isMalformedCall({ tables }: Capturing, { action, input, table }: ItemCall): boolean {
-  const schema: TableSchema | undefined = tables.schema(table);
+  const schema = tables.schema(table);
   return schema !== undefined && isMalformed(action as WriteAction, input, schema);
 }
 
