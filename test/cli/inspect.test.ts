@@ -192,7 +192,8 @@ describe("why was this made twice?", () => {
       { operation: "ship", key: ({ id }) => id },
     );
     const first = await ship(event);
-    passTime(25 * 3_600_000);
+    // A message's key lives for 15 days.
+    passTime(16 * 24 * 3_600_000);
     expect(await answers(first, await ship(event))).toBe("yes unknown no events yes");
   });
 

@@ -86,9 +86,13 @@ test("a forwarded send is listed and redriven like an event, and its body is not
 test("a message that may be keyed by SQS's id is not to be redriven", async () => {
   const { json, options } = await setUpOperator();
   const charge = (_event, { idempotency: once }) => once.step("charge", { run: fail, recover: () => "unknown" });
-  await idempotentBatch(charge, { ...options, operation: "pay" })({ Records: [sqsRecord({ amount: 1 })] }).catch(
-    () => {},
-  );
+  const consume = idempotentBatch(charge, {
+    ...options,
+    operation: "pay",
+    key: ({ messageId }) => messageId,
+    onError() {},
+  });
+  await consume({ Records: [sqsRecord({ amount: 1 })] });
   expect((await json("stuck")).keys[0].advice.at(-1)).toContain("do not redrive");
 });
 

@@ -53,9 +53,11 @@ test("what outer middleware sets is not stored, and is new on a replay", async (
   for (const visit of [1, 2]) {
     const { headers } = await send();
     expect(headers.get("x-request-id")).toBe(`request-${visit}`);
-    expect(headers.getSetCookie()).toEqual([`session=secret-${visit}; Path=/`, "cart=empty; Path=/"]);
+    // The handler's own cookie goes to the first caller alone.
+    const own = visit === 1 ? ["cart=empty; Path=/"] : [];
+    expect(headers.getSetCookie()).toEqual([`session=secret-${visit}; Path=/`, ...own]);
   }
-  expect(JSON.stringify(await kit.recordsFor(key))).not.toMatch(/secret-|request-1/);
+  expect(JSON.stringify(await kit.recordsFor(key))).not.toMatch(/secret-|request-1|cart=/);
 });
 
 test("mounted apps and wildcards keep their paths apart", async () => {

@@ -53,7 +53,8 @@ describe("a request that stepped aside from capture", () => {
 
 describe("a message whose call was never made", () => {
   const sqs = (messageId) => ({ Records: [{ messageId, body: "{}", attributes: {}, eventSource: "aws:sqs" }] });
-  const queue = (wallet) => idempotentBatch(wallet.topUp, { ...wallet.options, onError() {} });
+  const queue = (wallet) =>
+    idempotentBatch(wallet.topUp, { ...wallet.options, key: ({ messageId }) => messageId, onError() {} });
   const webhook = (wallet) => idempotentWebhook(wallet.topUp, { ...wallet.options, verify: () => "k" });
 
   test.for([

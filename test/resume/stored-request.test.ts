@@ -61,6 +61,7 @@ const lattice = {
 };
 const byId = { key: () => "k" };
 const verify = (_body, { "x-anything": signature }) => signature === SECRET && "k";
+const webhook = (handler, options) => idempotentWebhook(handler, { ...options, verify });
 
 /** Cuts the event off after its charge, and resumes it. Gives what the table held in between, and the resumed event. */
 async function resumed(event, options = {}, wrap = idempotent) {
@@ -87,8 +88,8 @@ describe("no credential is stored, and the request finishes with its payload", (
     ["an HTTP API", behindAuthorizer(httpApiEvent(http))],
     ["a REST API", behindAuthorizer(restApiEvent(http))],
     ["a load balancer", alb, { tenant: () => "t" }],
-    ["a webhook", httpApiEvent({ ...http, user: null }), { verify }, idempotentWebhook],
-    ["a queue", sqs('{"token":"tok_visa"}'), {}, idempotentBatch],
+    ["a webhook", httpApiEvent({ ...http, user: null }), {}, webhook],
+    ["a queue", sqs('{"token":"tok_visa"}'), byId, idempotentBatch],
     ["VPC Lattice", lattice, { tenant: () => "t" }],
     ["Kinesis", kinesis(base64(PAYLOAD)), {}, idempotentBatch],
     ["Kinesis, decoded by a middleware", kinesis(JSON.parse(PAYLOAD)), {}, idempotentBatch],
@@ -121,8 +122,7 @@ describe("no credential is stored, and the request finishes with its payload", (
     ],
   ])("from %s", async ([, event]) => {
     // A WebSocket's input is its whole event, which the wallet would copy into its account.
-    const before = (_, once) => void Object.assign(once, { input: 1 });
-    const { stored, run } = await resumed(event, { ...byId, tenant: () => "t", before });
+    const { stored, run } = await resumed(event, { ...byId, tenant: () => "t", copiesInput: false });
     expect(stored).not.toContain(SECRET);
     expect(run).toMatchObject({ finished: 1 });
   });
@@ -149,7 +149,7 @@ describe("a resumed handler gets", () => {
     ["no body", { body: undefined }],
   ])("%s as it was sent", async ([, request]) => {
     const event = httpApiEvent({ key: "k", ...request });
-    const { run, seen } = await resumed(event, { before: (_, once) => void Object.assign(once, { input: 1 }) });
+    const { run, seen } = await resumed(event, { copiesInput: false });
     expect({ finished: run.finished, body: seen.body }).toEqual({ finished: 1, body: event.body });
   });
 
@@ -269,12 +269,9 @@ describe("what only looks like a credential", () => {
 describe("off HTTP", () => {
   test("under `onAbandoned`, an abandoned event is thrown, and an abandoned message is reported as failed", async () => {
     const errors = [];
-    const wallet = await setUpWallet({
-      ...byId,
-      resumable: { onAbandoned() {} },
-      onError: (error) => errors.push(error.code),
-    });
-    const batch = idempotentBatch(wallet.topUp, { ...wallet.options, operation: "batch" });
+    const wallet = await setUpWallet({ ...byId, resumable: { onAbandoned() {} } });
+    const onError = (error) => errors.push(error.code);
+    const batch = idempotentBatch(wallet.topUp, { ...wallet.options, operation: "batch", onError });
     await wallet.cutOff("before", { amount: 5 });
     await wallet.cutOff("before", sqs("{}"), batch);
     passTime(3 * MINUTE);

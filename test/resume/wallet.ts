@@ -10,8 +10,9 @@ export const MINUTE = 60_000;
 /**
  * A top-up with tables of its own: one charge at a provider that never deduplicates, then one credit.
  * `faults` names what goes wrong next: `"before"` or `"after"` the charge is made, or `"unknown"` for lookups.
+ * `copiesInput: false` is for a payload that DynamoDB cannot store in the account.
  */
-export async function setUpWallet({ before = () => {}, after = () => {}, ...options } = {}) {
+export async function setUpWallet({ before = () => {}, after = () => {}, copiesInput = true, ...options } = {}) {
   const kit = await setUpKit();
   const wallet = {
     ...kit,
@@ -43,12 +44,13 @@ export async function setUpWallet({ before = () => {}, after = () => {}, ...opti
       wallet.events.push(event);
       const early = await before(event, once);
       if (early) return early;
+      const input = copiesInput ? once.input : null;
       once.update({
         TableName: kit.ordersTable,
         Key: { id: once.key },
         UpdateExpression: "SET tenant = :tenant, #input = :input ADD credits :one",
         ExpressionAttributeNames: { "#input": "input" },
-        ExpressionAttributeValues: { ":one": 1, ":tenant": once.tenant, ":input": once.input ?? null },
+        ExpressionAttributeValues: { ":one": 1, ":tenant": once.tenant, ":input": input ?? null },
       });
       const charge = await wallet.charge(once);
       once.emit("wallet.credited", charge);

@@ -41,7 +41,7 @@ const GUARDS = {
     story: "order",
     seed: 1,
     breaks: "every retry gets the committed answer",
-    edits: [["engine/duplicate.ts", "record.fingerprint === request.fingerprint ||", "true ||"]],
+    edits: [["engine/duplicate.ts", "fingerprint === request.fingerprint ||", "true ||"]],
   },
   "the tenant in the key": {
     story: "order",

@@ -241,7 +241,7 @@ describe("crashAtEveryStep, on keys that end held or failed", () => {
     ["a throw over HTTP", () => idempotent(charge, options), event],
     ["a 502", () => idempotent(chargeOr502, options), event],
     ["a throw under Middy", () => middy(charge).use(idempotency(options)), event],
-    ["a throw off HTTP", () => idempotent(charge, { ...options, key: ({ id }) => id }), job],
+    ["a throw off HTTP", () => idempotent(charge, { ...options, operation: "charge", key: ({ id }) => id }), job],
   ])(
     "with no options, %s leaves a failed key and a death a held one, and nothing is doubled",
     async (_, make, event) => {
@@ -276,7 +276,11 @@ describe("crashAtEveryStep, on keys that end held or failed", () => {
   });
 
   test("a batch goes on until its other records are done", async () => {
-    const handler = idempotentBatch(({ body }) => putOrder(body), { ...options, onError() {} });
+    const handler = idempotentBatch(({ body }) => putOrder(body), {
+      ...options,
+      operation: "orders.store",
+      onError() {},
+    });
     const countsOf = (key) => Promise.all(["a", "b"].map(async (name) => (await ordersFor(`${key} ${name}`)).length));
     const { held } = await crashAtEveryStep({
       handler,

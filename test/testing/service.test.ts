@@ -93,7 +93,10 @@ test("emitted events are read back in order, and a consumer takes each once in a
 
   const events = await emittedEvents(local, { type: "second" });
   const seen = [];
-  const consume = idempotentBatch((_record, { idempotency: once }) => void seen.push(once.input.data.key), options);
+  const consume = idempotentBatch((_record, { idempotency: once }) => void seen.push(once.input.data.key), {
+    ...options,
+    operation: "consume",
+  });
   const onBus = events.map((event) => eventBridgeEvent(event));
   for (const batch of [sqsEvent(events), sqsEvent(onBus, { receiveCount: 2 })]) {
     expect(await consume(batch, lambdaContext())).toEqual({ batchItemFailures: [] });
@@ -104,7 +107,11 @@ test("emitted events are read back in order, and a consumer takes each once in a
 
 test("a group makes a FIFO batch, in which a failure holds back what follows", async () => {
   const { options } = await setUpKit();
-  const consume = idempotentBatch(({ body }) => expect(body).toBe("good"), { ...options, onError() {} });
+  const consume = idempotentBatch(({ body }) => expect(body).toBe("good"), {
+    ...options,
+    operation: "consume",
+    onError() {},
+  });
   const batch = sqsEvent(["bad", "good"], { groupId: "g" });
   expect((await consume(batch, lambdaContext())).batchItemFailures).toHaveLength(2);
 });

@@ -52,10 +52,13 @@ test("a handler that calls a provider outside a step is caught", async () => {
   const provider = createServer((request, response) => response.end(`${charges.push(request.url)}`));
   await new Promise((listening) => provider.listen(0, "127.0.0.1", listening));
   const crashes = crashAtEveryStep({
-    handler: idempotent(async (_event, { idempotency: once }) => {
-      await fetch(`http://127.0.0.1:${provider.address().port}/${once.key}`, { method: "POST", body: "{}" });
-      return { statusCode: 201 };
-    }),
+    handler: idempotent(
+      async (_event, { idempotency: once }) => {
+        await fetch(`http://127.0.0.1:${provider.address().port}/${once.key}`, { method: "POST", body: "{}" });
+        return { statusCode: 201 };
+      },
+      { afterCrash: "rerun" },
+    ),
     event,
     check: ({ key }) => expect(charges.filter((path) => path === `/${key}`)).toHaveLength(1),
   });
@@ -63,7 +66,7 @@ test("a handler that calls a provider outside a step is caught", async () => {
 });
 
 test("a large response is replayed, and a refusal is an IdempotencyError", async () => {
-  const handler = idempotent(async () => randomUUID().repeat(500), { key: (job) => job.id });
+  const handler = idempotent(async () => randomUUID().repeat(500), { operation: "jobs.run", key: (job) => job.id });
   expect(await handler({ id: "1" }, lambdaContext())).toBe(await handler({ id: "1" }, lambdaContext()));
   await expect(handler({ id: "1", more: true }, lambdaContext())).rejects.toBeInstanceOf(IdempotencyError);
 });
