@@ -1,5 +1,5 @@
 import middy from "@middy/core";
-import { idempotency } from "lambda-idempotency-kit";
+import { callerIdentity, idempotency } from "lambda-idempotency-kit";
 import { json } from "../shared/http.ts";
 import { kitOptions } from "../shared/kit-options.ts";
 import { type Order, ordersTable } from "./order.ts";
@@ -11,7 +11,16 @@ function whatWasOrdered({ client_timestamp: _, items, ...rest }: NewOrder): unkn
 }
 
 export const handler = middy()
-  .use(idempotency({ ...kitOptions, operation: "orders.create", schema: NewOrder, fingerprint: whatWasOrdered }))
+  .use(
+    idempotency({
+      ...kitOptions,
+      operation: "orders.create",
+      // The orders of an OAuth client are its own, as those of a user are.
+      tenant: callerIdentity,
+      schema: NewOrder,
+      fingerprint: whatWasOrdered,
+    }),
+  )
   .handler(async (_event, { idempotency: once }) => {
     const { customer_id, items, currency, shipping_address } = once.input;
     const order_id = once.id("order");

@@ -1,4 +1,4 @@
-import type { Idempotency, Recovery, StepOptions } from "lambda-idempotency-kit";
+import { callerIdentity, type Idempotency, type Recovery, type StepOptions } from "lambda-idempotency-kit";
 import { kitOptions } from "../shared/kit-options.ts";
 import { logger } from "../shared/telemetry.ts";
 import { conclude } from "./conclude.ts";
@@ -6,7 +6,8 @@ import { latest, type Payment } from "./payment.ts";
 import type { Outcome } from "./provider.ts";
 import { stripeProvider } from "./stripe/provider.ts";
 
-export const paymentOptions = { ...kitOptions, ttlSeconds: 7 * 86_400, resumable: true };
+/** An OAuth client pays for its own orders, as a user does, so `tenant` says that each identity is one caller. */
+export const paymentOptions = { ...kitOptions, tenant: callerIdentity, ttlSeconds: 7 * 86_400, resumable: true };
 
 const STEP_TIMEOUT_MS = 8000;
 /** No news to `settle`, which leaves the stored payment as it is. */

@@ -1,9 +1,10 @@
 import { randomUUID } from "node:crypto";
+import { httpApiEvent } from "lambda-idempotency-kit/testing";
 import { beforeEach, describe, expect, test, vi } from "vitest";
 import { logger } from "../../../../functions/shared/telemetry.ts";
 import { ApiError } from "../../../../infra/local/sandbox/account.ts";
 import { localSecrets } from "../../../../infra/local/sandbox/secrets-manager.ts";
-import { passTime } from "../../../support/kit.ts";
+import { bodyOf, isReplay, passTime } from "../../../support/kit.ts";
 import {
   DECLINED,
   FAILED,
@@ -488,4 +489,28 @@ describe("a webhook", () => {
       expect((await response.json()).detail).toContain("shop/no-webhook-secret");
       return response;
     }, 503));
+});
+
+test("an OAuth client is one customer: it orders and pays once, and reads what it made", async () => {
+  const user = "partner-app";
+  async function send(name, path, body) {
+    const event = httpApiEvent({ path, key: `${order} ${name}`, body, user });
+    event.requestContext.authorizer.jwt.claims.client_id = user;
+    const [first, retry] = [await payments.shop.invoke(name, event), await payments.shop.invoke(name, event)];
+    expect([first.statusCode, retry.body, isReplay(retry)]).toEqual([201, first.body, true]);
+    return bodyOf(first);
+  }
+  const items = [{ sku: "A", qty: 1, price: TOTAL }];
+  const { order_id } = await send("CreateOrder", "/orders", {
+    customer_id: 1,
+    items,
+    shipping_address: "Jl. Melati 10",
+  });
+  await send("CreatePayment", "/payments", {
+    order_id,
+    amount: TOTAL,
+    currency: "IDR",
+    payment_method: "pm_card_visa",
+  });
+  expect(await stateOf(order_id, user)).toEqual(PAID);
 });
