@@ -5,6 +5,8 @@ import type { Mark } from "./source.ts";
 
 /** 66 bits. A record is billed by the kilobyte. */
 const HASH_LENGTH = 11;
+/** Most marks of a set, such as a token's organisations, are empty, and need no hash. */
+const EMPTY = "-";
 
 export interface HashedMark extends Mark {
   hash: string;
@@ -14,7 +16,11 @@ export interface HashedMark extends Mark {
 export function hashMarks(marks: Mark[]): HashedMark[] {
   return marks
     .filter(({ value }) => value !== undefined)
-    .map((mark) => ({ ...mark, hash: mark.value === "" ? "-" : canonicalHash(mark.value).slice(0, HASH_LENGTH) }));
+    .map((mark) => ({ ...mark, hash: mark.value === "" ? EMPTY : hashOf(mark.value) }));
+}
+
+function hashOf(value: unknown): string {
+  return canonicalHash(value).slice(0, HASH_LENGTH);
 }
 
 export function storedMarks(marks: HashedMark[]): KeyRecord["marks"] {
@@ -23,7 +29,10 @@ export function storedMarks(marks: HashedMark[]): KeyRecord["marks"] {
 
 /** A mark that the record lacks proves nothing: an earlier release may have written it. */
 export function differingMark({ marks: stored = {} }: KeyRecord, marks: HashedMark[]): HashedMark | undefined {
-  return marks.find(({ name, hash }) => Object.hasOwn(stored, name) && stored[name] !== hash);
+  // Release 0.1 hashed an empty value like any other.
+  const matches = ({ name, hash }: HashedMark): boolean =>
+    stored[name] === hash || (hash === EMPTY && stored[name] === hashOf(""));
+  return marks.find((mark) => Object.hasOwn(stored, mark.name) && !matches(mark));
 }
 
 export function explainDifference({ fact, option }: Pick<Mark, "fact" | "option">): string {

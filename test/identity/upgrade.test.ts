@@ -1,10 +1,12 @@
 // The released code stores each key. Today's code, after the step that CHANGELOG.md gives, must find it.
 import { randomUUID } from "node:crypto";
+import middy from "@middy/core";
 import * as today from "lambda-idempotency-kit";
-import { httpApiEvent, lambdaContext } from "lambda-idempotency-kit/testing";
+import { httpApiEvent, lambdaContext, restApiEvent } from "lambda-idempotency-kit/testing";
 import { describe, expect, test, vi } from "vitest";
 import { kinesisText, s3Record } from "../support/batches.ts";
-import { onBus, sqsRecord } from "../support/events.ts";
+import { cloudEvent, onBus, sqsRecord } from "../support/events.ts";
+import { gate } from "../support/faults.ts";
 import { setUpKit } from "../support/kit.ts";
 import { loadRelease, RELEASES } from "../support/releases.ts";
 
@@ -32,12 +34,49 @@ const batch = (recordOf, more?) => ({
   ...more,
 });
 
-/** `before` has the options of the old program, and `step` what the upgrade changes. */
+const inOrganisation = (claims) => ({
+  event: (id) => calledBy(id, { authorizer: { jwt: { claims: { sub: "a", ...claims } } } }),
+});
+const notification = (id) => ({
+  TopicArn: "t",
+  MessageId: id,
+  Subject: "paid",
+  Message: "{}",
+  MessageAttributes: { type: { Value: "a" }, locale: { Value: "id" } },
+});
+const objectCreated = (id) => ({
+  ...onBus({ bucket: { name: "b" }, object: { key: id, sequencer: "0A" } }, "Object Created"),
+  source: "aws.s3",
+  id,
+});
+
+/** `before` has the options of the old program, and `step` what the upgrade changes. `since` is the first release that took it. */
 const SET_UPS = {
   "a JWT's user": { event: (id) => httpApiEvent({ key: id, body: { a: 1 } }) },
-  "a JWT's user in an organisation": {
-    event: (id) => calledBy(id, { authorizer: { jwt: { claims: { sub: "a", org_id: "o" } } } }),
+  "a JWT's user in an organisation": inOrganisation({ org_id: "o" }),
+  "a JWT's user whose organisation is empty": inOrganisation({ org_id: "" }),
+  "a Cognito user of a REST API": { event: (id) => restApiEvent({ key: id, body: { a: 1 } }) },
+  "an identity pool's identity": {
+    event: (id) => calledBy(id, { authorizer: null, identity: { cognitoIdentityPoolId: "p", cognitoIdentityId: "a" } }),
   },
+  "an IAM role's session": {
+    event: (id) => calledBy(id, { authorizer: { iam: { userArn: "arn:aws:sts::1:assumed-role/jobs/session" } } }),
+    step: ONE_CALLER,
+  },
+  "the Middy middleware": { way: "idempotency", event: (id) => httpApiEvent({ key: id, body: { a: 1 } }) },
+  "a form and a query that are not UTF-8": {
+    event: (key) =>
+      httpApiEvent({
+        key,
+        path: "/orders?a=%E9",
+        headers: { "Content-Type": "application/x-www-form-urlencoded" },
+        body: "b=%E9",
+      }),
+    before: { fingerprint: ({ b }) => b },
+  },
+  "a job": { event: (id) => ({ id }), before: { key: ({ id }) => id }, step: NAMED },
+  "an SNS notification": { event: (id) => ({ Records: [{ Sns: notification(id) }] }), step: NAMED },
+  "an S3 event on EventBridge": { event: objectCreated, step: NAMED },
   "an explicit tenant and operation": {
     event: (id) => calledBy(id, {}),
     before: { tenant: () => "shop", operation: "orders" },
@@ -101,6 +140,35 @@ const SET_UPS = {
     messageId,
     messageAttributes: { type: { stringValue: "a" } },
   })),
+  "an SQS message whose id is named as its key": batch((messageId) => ({ ...sqsRecord({}), messageId }), {
+    step: { ...NAMED, key: ({ messageId }) => messageId },
+  }),
+  "an SNS notification in SQS": batch((id) => sqsRecord(notification(id))),
+  "an outbox event in SQS": batch((id) => sqsRecord(onBus(cloudEvent({ id, tenant: "acme" })))),
+  "an event with a large number in SQS": batch((id) =>
+    sqsRecord(`{"id":"${id}","detail-type":"Paid","detail":{"n":9007199254740993}}`),
+  ),
+  "an S3 event on EventBridge in SQS": batch((id) => sqsRecord(objectCreated(id))),
+  "an S3 notification in SNS in SQS": batch((id) =>
+    sqsRecord({ ...notification(id), Message: JSON.stringify({ Records: [s3Record({ key: id })] }) }),
+  ),
+  "a DynamoDB stream's record": batch((eventID) => ({
+    eventID,
+    eventSource: "aws:dynamodb",
+    eventName: "INSERT",
+    dynamodb: { Keys: { id: { S: "a" } }, SequenceNumber: "1" },
+  })),
+  "an S3 record": batch((key) => s3Record({ key }), { since: "00b81cb" }),
+  "a Kafka record": {
+    way: "idempotentBatch",
+    event: (topic) => ({
+      eventSource: "aws:kafka",
+      eventSourceArn: "c",
+      records: { p: [{ topic, partition: 0, offset: 1, timestamp: 1, value: btoa("{}"), headers: [{ type: [97] }] }] },
+    }),
+    step: NAMED,
+    since: "00b81cb",
+  },
   "a Kinesis record": batch((id) => kinesisText("{}", "stream", id)),
   "an S3 notification in SQS": batch((messageId) => ({
     ...sqsRecord({ Records: [s3Record({ key: messageId })] }),
@@ -122,20 +190,53 @@ const SET_UPS = {
   },
 };
 
+/** Gives a function that sends one request, always the same, to `work` under a release and further options. */
+function sender({ way = "idempotent", event, before, tenantId }, work) {
+  const id = randomUUID();
+  return (kit, more?) => {
+    const all = { ...options, ...before, ...more };
+    const handler = way === "idempotency" ? middy(work).use(kit.idempotency(all)) : kit[way](work, all);
+    return handler(event(id), { ...lambdaContext({ functionName: FUNCTION_NAME }), tenantId });
+  };
+}
+
 describe.each(RELEASES)("a key that %s stored", (commit) => {
-  test.each(Object.entries(SET_UPS))(
-    "is replayed for %s",
-    async (_name, { way = "idempotent", event, before, step, tenantId }) => {
-      const id = randomUUID();
-      const work = vi.fn(async () => ({ statusCode: 201, body: id }));
-      const deliver = (kit, more) =>
-        kit[way](work, { ...options, ...before, ...more })(event(id), {
-          ...lambdaContext({ functionName: FUNCTION_NAME }),
-          tenantId,
-        });
-      const first = await deliver(await loadRelease(commit));
-      expect(work).toHaveBeenCalledOnce();
-      expect(await deliver(today, step)).toMatchObject(first);
+  const setUps = Object.entries(SET_UPS).filter(
+    ([, { since = commit }]) => RELEASES.indexOf(since) <= RELEASES.indexOf(commit),
+  );
+
+  test.each(setUps)("is replayed for %s", async (_name, setUp) => {
+    const work = vi.fn(async () => ({ statusCode: 201, body: randomUUID() }));
+    const deliver = sender(setUp, work);
+    const first = await deliver(await loadRelease(commit));
+    expect(work).toHaveBeenCalledOnce();
+    expect(await deliver(today, setUp.step)).toMatchObject(first);
+    expect(work).toHaveBeenCalledOnce();
+  });
+
+  test.each(setUps)("is not run beside that release's running attempt for %s", async (_name, setUp) => {
+    const [door, observe] = [gate(), vi.fn()];
+    const work = vi.fn(async () => ({ statusCode: 201 })).mockImplementationOnce(() => door.pass());
+    const deliver = sender(setUp, work);
+    const first = deliver(await loadRelease(commit), { leaseSeconds: 600 });
+    await door.reached;
+    const quiet = setUp.way === "idempotentBatch" && { onError() {} };
+    await deliver(today, { ...setUp.step, ...quiet, waitMs: 0, observe }).catch(() => {});
+    door.open();
+    await first;
+    expect(observe).toHaveBeenCalledWith(expect.objectContaining({ type: "in_progress" }));
+    expect(work).toHaveBeenCalledOnce();
+  });
+
+  test.each(setUps.filter(([, { step }]) => step))(
+    "is not run again before the step is taken for %s",
+    async (_name, setUp) => {
+      const work = vi.fn(async () => ({ statusCode: 201 }));
+      const deliver = sender(setUp, work);
+      await deliver(await loadRelease(commit));
+      await (async () => deliver(today))().catch((error) =>
+        expect(error.code).toMatch(/^(missing_tenant|invalid_options|invalid_payload)$/),
+      );
       expect(work).toHaveBeenCalledOnce();
     },
   );
@@ -166,5 +267,26 @@ describe.each(RELEASES)("a key that %s stored", (commit) => {
     expect((await deliver(await loadRelease(commit))).batchItemFailures).toHaveLength(1);
     expect((await deliver(today)).batchItemFailures).toEqual([]);
     expect(run).toHaveBeenCalledOnce();
+  });
+});
+
+describe("a function's key that the last release stored", async () => {
+  const old = await loadRelease(RELEASES.at(-1));
+  const protect = (kit, work) => kit.idempotentFunction(work, { ...options, operation: "refund", key: (id) => id });
+
+  test("is replayed as the JSON that it was stored as", async () => {
+    const [id, work] = [randomUUID(), vi.fn(async () => ({ at: new Date(0) }))];
+    await protect(old, work)(id, lambdaContext());
+    expect(await protect(today, work)(id, lambdaContext())).toEqual({ at: "1970-01-01T00:00:00.000Z" });
+    expect(work).toHaveBeenCalledOnce();
+  });
+
+  test("inside a user's request is replayed inside that user's next one", async () => {
+    const [id, work] = [randomUUID(), vi.fn(async () => "refunded")];
+    for (const kit of [old, today]) {
+      const handler = kit.idempotent(async () => ({ statusCode: 201, body: await protect(kit, work)(id) }), options);
+      expect(await handler(httpApiEvent({ key: randomUUID() }), lambdaContext())).toMatchObject({ body: "refunded" });
+    }
+    expect(work).toHaveBeenCalledOnce();
   });
 });
