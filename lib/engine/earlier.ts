@@ -13,7 +13,7 @@ export interface EarlierRecords {
   hashes: string[];
 }
 
-export interface EarlierPlace {
+interface EarlierPlace {
   pk: string;
   scope: Scope;
   /** Nothing shows whose record it is, so it can stop a second run, but must not be replayed. */

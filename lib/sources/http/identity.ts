@@ -1,4 +1,5 @@
 // Who is calling, by what the gateway's authorizer says.
+import type { Untyped } from "../../base/checks.ts";
 import { type Caller, IS_CALLER_IDENTITY, type Mark } from "../../engine/source.ts";
 import { fromLattice } from "./lattice.ts";
 
@@ -63,7 +64,8 @@ const NOBODY = "The request has no tenant. Add an authorizer, or pass a `tenant`
  * };
  * ```
  */
-export const callerIdentity: (event: object) => string | undefined = Object.assign(
+export const callerIdentity: (event: Untyped) => string | undefined = Object.assign(
+  // With any other type of event, `tenant: callerIdentity` would give that type to a handler that declares none.
   (event: object) => callerOf(fromLattice(event) ?? (Array.isArray(event) ? event[0] : event)).identity,
   { [IS_CALLER_IDENTITY]: true },
 );
