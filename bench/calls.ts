@@ -43,6 +43,8 @@ export async function costOf(bed: Bed, request: () => Promise<unknown>): Promise
 export async function calls(bed: Bed): Promise<void> {
   const rows: (string | number)[][] = [];
   for (const name of Object.keys(bed.handlers) as Contender[]) {
+    // The steady state: a watched handler's first request in a process makes one more call, for its mark.
+    await bed.handlers[name](newRequest(), lambdaContext());
     const event = newRequest();
     const send = (): Promise<unknown> => bed.handlers[name](event, lambdaContext());
     const [first, retry] = [await costOf(bed, send), await costOf(bed, send)];

@@ -19,7 +19,7 @@ export interface Tables {
   orders: string;
 }
 
-export type Contender = "unprotected" | "powertools" | "kit" | "at-commit" | "cache" | "with event";
+export type Contender = "unprotected" | "powertools" | "watched" | "kit" | "at-commit" | "cache" | "with event";
 
 const ORDER = {
   items: [{ sku: "SKU-001", qty: 2, price: 15000 }],
@@ -55,6 +55,7 @@ export function contenders(client: DynamoDBClient, tables: Tables): Record<Conte
   return {
     unprotected,
     powertools: inPowertools(unprotected, client, tables),
+    watched: idempotent(unprotected, { client, table: tables.keys }),
     kit: kit({}),
     "at-commit": kit({ reserve: "at-commit" }),
     cache: kit({ cache: true }),

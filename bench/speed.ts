@@ -3,7 +3,7 @@ import type { Bed } from "./bed.ts";
 import { type Contender, type Handler, newRequest } from "./contenders.ts";
 import { interleaved, printTable, ratios, spreadOf, summary } from "./rounds.ts";
 
-const NAMES = ["unprotected", "powertools", "kit", "at-commit"] as const satisfies Contender[];
+const NAMES = ["unprotected", "powertools", "watched", "kit", "at-commit"] as const satisfies Contender[];
 
 /** Sends new orders, and returns how long each took. */
 export async function drive(handler: Handler, requests: number, inFlight: number): Promise<number[]> {
