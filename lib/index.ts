@@ -11,5 +11,6 @@ export { currentRequest } from "./engine/current.ts";
 export type { Idempotency, Recovery, StepOptions, Transaction, WriteOptions } from "./engine/handler-api.ts";
 export type { IdempotencyOptions, ResumableOptions } from "./engine/options.ts";
 export type { EmitOptions, OutboxEvent } from "./format/outbox-event.ts";
-export { callerIdentity } from "./sources/http/identity.ts";
+export { noTenant } from "./sources/call.ts";
+export { callerIdentity, callerRole } from "./sources/http/identity.ts";
 export { uncaptured } from "./watch/context.ts";

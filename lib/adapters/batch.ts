@@ -1,6 +1,6 @@
 import type { Context, SQSBatchResponse, SQSRecord } from "aws-lambda";
 import { areReportsRead, checkReportOption } from "../base/batch-reports.ts";
-import { checkChoice, checkNumber, invalidOptions, mustBe } from "../base/checks.ts";
+import { checkChoice, checkNumber, invalidOptions, mustBe, type Untyped } from "../base/checks.ts";
 import { notify } from "../base/observe.ts";
 import { marksInAdvance } from "../engine/habits.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
@@ -11,7 +11,7 @@ import { batchOf } from "../sources/messages/batch-event.ts";
 import { type BatchItem, recordSource } from "../sources/messages/batch-record.ts";
 import { reportsFailure } from "../sources/messages/source.ts";
 import { outOfTime, runRecords } from "./batch/records.ts";
-import { refuseAnswersThrough } from "./callbacks.ts";
+import { callHandler } from "./callbacks.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy } from "./middy/timeout.ts";
 import { type Link, linked, storing } from "./resumable.ts";
@@ -94,8 +94,7 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
 
   // Nobody reads a record's result, so none is stored.
   const call: Link["call"] = async (record, context) => {
-    refuseAnswersThrough(context);
-    if (!reportsFailure(await recordHandler(record, context))) return;
+    if (!reportsFailure(await callHandler(recordHandler as Untyped, record, context, []))) return;
     throw invalidOptions(
       "A record's handler returned `batchItemFailures`, so the record has failed. Throw to fail a record.",
     );

@@ -42,12 +42,12 @@ export function callHandler(handler: AnyHandler, event: unknown, context: object
   return answer.finally(() => work?.stop());
 }
 
-/** For a way in that waits only for what its handler returns. An answer by the context would overtake the commit. */
+/** For Middy, which waits only for what its handler returns. An answer by the context would overtake the commit. */
 export function refuseAnswersThrough(context: object): void {
   answerThrough(context, () => {
     runBehind((context as { idempotency?: unknown }).idempotency)?.orSpoil(() => {
       throw invalidOptions(
-        "This handler must return its answer, or throw. `context.succeed`, `fail` and `done` work only under `idempotent`.",
+        "This handler must return its answer, or throw. `context.succeed`, `fail` and `done` do not work under Middy.",
       );
     });
   });

@@ -3,6 +3,7 @@ import { invocationOf, type LambdaContext } from "../base/invocation.ts";
 import { enclosingRun } from "../engine/current.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
 import { runOnce } from "../engine/protocol.ts";
+import { FROM_CALLER } from "../engine/source.ts";
 import { callSource } from "../sources/call.ts";
 import { adapterSettings } from "./settings.ts";
 
@@ -14,7 +15,7 @@ interface FunctionOptions<This, Args extends unknown[]>
   /** Names the function in the table. Functions that share it share their keys. */
   operation: string;
   key: FromCall<This, Args>;
-  /** Default: none. Then a key that was used inside one user's request is refused inside another's. */
+  /** Required outside a protected request. Without it, a key that was used in one user's request is refused in another's. */
   tenant?: FromCall<This, Args>;
   /** Default: none. */
   resource?: FromCall<This, Args>;
@@ -47,7 +48,7 @@ export function idempotentFunction<This, Args extends unknown[], Result>(
   const settings = adapterSettings(options as Untyped);
   for (const name of ["key", "tenant", "resource"] as const) {
     const option: Untyped = options[name];
-    if (option) settings[name] = ({ ask }) => ask(option);
+    if (option && !(FROM_CALLER in option)) settings[name] = ({ ask }) => ask(option);
   }
 
   async function protectedFunction(this: This, ...args: Args): Promise<Untyped> {
@@ -57,7 +58,7 @@ export function idempotentFunction<This, Args extends unknown[], Result>(
     const input = args.map((arg) => (arg === context ? undefined : arg));
     // Before a rerun, capture undoes what the function did to this event. `this` is shared, so it is kept out.
     const event = { args, ask: (option: FromCall<This, Args>) => option.apply(this, args) };
-    const source = callSource(event, input, settings);
+    const source = callSource(event, input, settings, enclosingRun() !== undefined);
     return source.respond(await runOnce({ settings, source, invocation }, () => fn.apply(this, args)));
   }
   // Express, Lambda and others read `length`.

@@ -12,7 +12,7 @@ import type { HttpResponse } from "../sources/http/response.ts";
 import { inFormFor, problemResponse } from "../sources/http/response.ts";
 import { httpSource } from "../sources/http/source.ts";
 import { webhookSource } from "../sources/http/webhook.ts";
-import { refuseAnswersThrough } from "./callbacks.ts";
+import { callHandler } from "./callbacks.ts";
 import type { IdempotentContext } from "./context.ts";
 import { withIdempotency } from "./context.ts";
 import { invocationUnderMiddy } from "./middy/timeout.ts";
@@ -31,22 +31,23 @@ import { refuseStreamAsContext } from "./streaming.ts";
  * declare const stripe: Stripe, secret: string;
  *
  * const options: WebhookOptions = {
+ *   operation: "stripe.events",
  *   verify: (body, headers) => stripe.webhooks.constructEvent(body, headers["stripe-signature"] ?? "", secret).id,
  * };
  * ```
  */
-export interface WebhookOptions<Event = Untyped, Input = unknown> extends IdempotencyOptions<Event, Input> {
+export interface WebhookOptions<Event = Untyped, Input = unknown>
+  extends Omit<IdempotencyOptions<Event, Input>, "key"> {
   /**
    * Checks the signature, and returns the event's id, which only it can know to be signed. If it throws or returns
    * nothing, the answer is 401. Header names are in lower case.
    */
   verify(body: Buffer, headers: Record<string, string>, event: Event): EventId | Promise<EventId>;
+  /** What `key` was in release 0.1, so that its records are found until they expire. Default: none. */
+  earlierKey?: IdempotencyOptions<Event, Input>["key"];
 }
 
 type EventId = string | undefined;
-
-/** Counts the receivers without an `operation` that were made since one last ran, as those of a module are while it loads. */
-let unnamedReceivers = { count: 0 };
 
 /**
  * Receives signed webhooks: verifies the raw bytes, then runs the handler once for each event id.
@@ -61,6 +62,7 @@ let unnamedReceivers = { count: 0 };
  * export const handler = idempotentWebhook(
  *   async (_event, { idempotency: once }) => once.put({ TableName: "Inbox", Item: { id: once.key, event: once.input } }),
  *   {
+ *     operation: "inbox.receive",
  *     verify(body, headers) {
  *       new Webhook(secret).verify(body, headers);
  *       return headers["webhook-id"];
@@ -75,20 +77,18 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
 ): (event: Event, context: Context, ...rest: unknown[]) => Promise<NonNullable<Result> | HttpResponse> {
   if (typeof options?.verify !== "function") throw mistake("needs a `verify` function.");
   // The id is all that counts: senders change a body between deliveries, as Stripe does `pending_webhooks`.
-  const given = adapterSettings({ ...options, fingerprint: options.fingerprint ?? (() => null) }, [
-    "verify",
-    "resumable",
-  ]);
-  const settings = { ...given, key: undefined };
-  const siblings = unnamedReceivers;
-  if (!settings.operation) siblings.count++;
+  const fingerprint = options.fingerprint ?? (() => null);
+  const settings = adapterSettings({ ...options, fingerprint }, ["verify", "earlierKey", "resumable"]);
+  if (settings.key) {
+    throw mistake(
+      "takes its key from `verify`, since only that id is signed. To find the keys that release 0.1 stored, rename `key` to `earlierKey`.",
+    );
+  }
   async function call(event: Event, context: IdempotentContext<Input>): Promise<unknown> {
-    refuseAnswersThrough(context);
-    return (await handler(event, context)) ?? { statusCode: 204 };
+    return (await callHandler(handler as Untyped, event, context, [])) ?? { statusCode: 204 };
   }
 
   return linked({ settings, call, isWebhook: true }, async (event: Event, context: Context, ...rest: unknown[]) => {
-    unnamedReceivers = { count: 0 };
     refuseStreamAsContext(context);
     const request = fromLattice(event) ?? (event as HttpEvent);
     const method = methodOf(request);
@@ -99,10 +99,10 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
       return inFormFor(request, problemResponse(405, problem, { Allow: "POST" }));
     }
     const http = { ...httpSource(request, method, settings), event };
-    if (!settings.operation && siblings.count > 1) {
+    if (!settings.operation) {
       throw mistake(
-        "needs an `operation` where one Lambda has several receivers, since each may be sent the same event. " +
-          `To keep the keys that release 0.1 stored, set \`operation: ${JSON.stringify(http.operation)}\` on this one.`,
+        "needs an `operation`, since several receivers may be sent the same event. " +
+          `To keep the keys that release 0.1 stored, set \`operation: ${JSON.stringify(http.operation)}\`.`,
       );
     }
     const invocation = invocationUnderMiddy(context, rest[0]);
@@ -125,8 +125,7 @@ export function idempotentWebhook<Event = Untyped, Result = unknown, Input = unk
     }
     if (typeof id !== "string") throw mistake("needs a `verify` that returns the event's id, as text.");
 
-    const { functionName } = invocation;
-    const source = webhookSource({ http, request, id, functionName, earlierKey: given.key }, settings);
+    const source = webhookSource({ http, request, id, earlierKey: options.earlierKey }, settings);
     const outcome = await runOnce({ settings, source, hooks: storing(source, settings), invocation }, (idempotency) =>
       call(event, withIdempotency(context, idempotency as Idempotency<Input>)),
     );

@@ -89,7 +89,7 @@ async function keyRequest(
   const caller = scope.tenant || (outer?.caller ?? "");
   // In the scope, two users would each run one refund. With no mark, one would get the other's result.
   const callerMark: Mark = { name: "tenant caller", fact: "caller", option: "tenant", value: caller };
-  const hasInheritedCaller = caller !== scope.tenant;
+  const hasInheritedCaller = !settings.tenant && (source.isCall || caller !== scope.tenant);
 
   const { tenant, operation, resource, key } = scope;
   const report: KeyedRequest["report"] = (type, details) =>
@@ -122,7 +122,7 @@ async function keyRequest(
     input: checked.input,
     invalid: checked.invalid,
     earlier: isKeyless ? undefined : earlierRecords(scope, source, settings, payload, checked),
-    ttlSeconds: settings.ttlSeconds ?? source.ttlSeconds ?? outer?.source.ttlSeconds ?? DAY_SECONDS,
+    ttlSeconds: settings.ttlSeconds ?? source.ttlSeconds ?? Math.max(outer?.ttlSeconds ?? 0, DAY_SECONDS),
     isKeyless,
     isDisabled: isDisabled(),
     trace,

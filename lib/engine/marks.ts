@@ -35,10 +35,10 @@ export function differingMark({ marks: stored = {} }: KeyRecord, marks: HashedMa
   return marks.find((mark) => Object.hasOwn(stored, mark.name) && !matches(mark));
 }
 
-export function explainDifference({ fact, option }: Pick<Mark, "fact" | "option">): string {
+export function explainDifference({ fact, option, advice }: Pick<Mark, "fact" | "option" | "advice">): string {
   const cure = option === "operation" ? "`operation` or `resource`" : `\`${option}\``;
   const difference = `This key was used with another ${fact}.`;
-  return option
-    ? `${difference} Use a new key for other work, or set ${cure} to say what tells requests apart.`
-    : `${difference} Send that payload, or use a new key.`;
+  if (!option) return `${difference} Send that payload, or use a new key.`;
+  const explanation = `${difference} Use a new key for other work, or set ${cure} to say what tells requests apart.`;
+  return advice ? `${explanation} ${advice}` : explanation;
 }

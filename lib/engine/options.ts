@@ -47,6 +47,8 @@ export interface IdempotencyOptions<Event = Untyped, Input = unknown> {
   schema?: StandardSchemaV1<unknown, Input>;
   /** Chooses what must match on a retry. Default: the whole validated input. */
   fingerprint?: (input: unknown extends Input ? Untyped : Input) => unknown;
+  /** Message attributes that may differ on a retry, such as `sentAt`. Default: only those of tracers. */
+  ignoreAttributes?: readonly string[];
   /** Given a copy of the response, returns what is stored and replayed. With `null`, nothing is. */
   redact?: (response: Untyped) => unknown;
   /** The status for a key reused with another payload. Default: 409. */
@@ -144,6 +146,7 @@ const TYPES: Record<string, string[]> = {
 };
 const CHECKED_BY_VALUE = [
   "schema",
+  "ignoreAttributes",
   "mismatchStatus",
   "errorNames",
   "ttlSeconds",
@@ -181,6 +184,10 @@ function checkTypes(options: IdempotencyOptions<Untyped, Untyped>): void {
   for (const [name, types] of Object.entries(TYPES)) {
     const given: unknown = options[name as keyof IdempotencyOptions];
     if (given !== undefined && !types.includes(typeof given)) throw mustBe(name, `a ${types.join(" or a ")}`);
+  }
+  const { ignoreAttributes = [] } = options;
+  if (!Array.isArray(ignoreAttributes) || ignoreAttributes.some((name) => typeof name !== "string")) {
+    throw mustBe("ignoreAttributes", "an array of names");
   }
   if (options.client && !options.client.send) throw mustBe("client", "a DynamoDB client");
   if (options.schema && !options.schema["~standard"]) throw mustBe("schema", "a Standard Schema, such as zod's");

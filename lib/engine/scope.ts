@@ -6,7 +6,7 @@ import { type Invocation, isOnLambda } from "../base/invocation.ts";
 import { checkKey, invalidKey, KEYLESS, type Scope } from "../base/key.ts";
 import { missingValueIn } from "./missing-value.ts";
 import type { Settings } from "./options.ts";
-import { IS_CALLER_IDENTITY, type Mark, type Source } from "./source.ts";
+import { FROM_CALLER, type Mark, type Source, type TenantFromCaller } from "./source.ts";
 
 const MOST_KEY_LENGTH = 4096;
 
@@ -48,8 +48,14 @@ export function scopeFor(settings: Settings, source: Source, invocation: Invocat
   const tenant = isKeyless ? tenantIfKnown(settings, source) : tenantOf(settings, source);
   const chosenResource = resourceOf(settings, source, input);
 
-  const isOverruled = ({ option }: Mark): boolean =>
-    (option === "tenant" && settings.tenant !== undefined) || (option === "resource" && chosenResource !== undefined);
+  // The kit's own `tenant` functions name the caller, and say nothing of the organisation that it acts for.
+  const isGiven = {
+    tenant: settings.tenant !== undefined && !(FROM_CALLER in settings.tenant),
+    resource: chosenResource !== undefined,
+    operation: settings.operation !== undefined,
+  };
+  const isOverruled = ({ option, yieldsToOption }: Mark): boolean =>
+    Boolean(yieldsToOption && option && isGiven[option]);
   return {
     scope: {
       tenant,
@@ -89,7 +95,8 @@ function tenantOf({ tenant: option }: Settings, { caller, tenant, event }: Sourc
     return caller?.identity ?? tenant;
   }
   // The source knows the gateway's event even where the option is given a framework's request.
-  if (IS_CALLER_IDENTITY in option && caller?.identity !== undefined) return caller.identity;
+  const fromCaller = (option as TenantFromCaller)[FROM_CALLER]?.(caller?.identity);
+  if (fromCaller !== undefined) return fromCaller;
 
   const found: unknown = option(event);
   // Anything but text or a number, such as a promise, would put every caller under one tenant.

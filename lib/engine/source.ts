@@ -58,8 +58,9 @@ export interface Caller {
   doubt: string | undefined;
 }
 
-/** On `callerIdentity`. As the `tenant` option, it accepts a doubted identity. */
-export const IS_CALLER_IDENTITY: unique symbol = Symbol.for("lambda-idempotency-kit.caller-identity");
+/** On the kit's own `tenant` functions. It makes the tenant from the caller's identity, which is then no longer doubted. */
+export const FROM_CALLER: unique symbol = Symbol.for("lambda-idempotency-kit.from-caller");
+export type TenantFromCaller = { [FROM_CALLER]?(identity: string | undefined): string | undefined };
 
 /** A fact that tells two requests apart although they have the same scope and key. A difference in it is refused. */
 export interface Mark {
@@ -67,8 +68,12 @@ export interface Mark {
   name: string;
   /** What a refusal calls it, such as `organisation`. */
   fact: string;
-  /** The option that can put it in the scope. A `tenant` or a `resource` that the user gives overrules its marks. */
+  /** The option that can put it in the scope. */
   option?: "tenant" | "resource" | "operation";
+  /** Once the user gives that option, it alone decides, and the mark is not compared. */
+  yieldsToOption?: boolean;
+  /** Ends the refusal. */
+  advice?: string;
   /** `undefined` where the request does not say. */
   value: unknown;
 }

@@ -59,10 +59,10 @@ async function redacted(
     const copy = resultIn(json);
     const returned = await settings.redact?.(copy);
     if (returned === null) return { whyNot: "redact_gave_nothing" };
-    // `(response) => delete response.cookies` edits the copy, and returns `true`.
-    if (returned === true) return { result: copy };
     const wasEdited = !isDeepStrictEqual(copy, resultIn(json));
-    if (returned === undefined) return wasEdited ? { result: copy } : { whyNot: "redact_gave_nothing" };
+    // `(response) => delete response.token` returns `true`, whether or not it found anything to delete.
+    if (returned === undefined || returned === true)
+      return wasEdited ? { result: copy } : { whyNot: "redact_gave_nothing" };
     // So does `(response) => (response.body = "")`, which returns the value that it set.
     const isSetValue = wasEdited && (typeof returned !== "object" || Object.values(copy ?? {}).includes(returned));
     return { result: isSetValue ? copy : returned };

@@ -1,7 +1,7 @@
 // `JSON.parse` turns 9007199254740993 into its neighbour. A handler must get the number that was sent, or an error.
 import { randomUUID } from "node:crypto";
 import { invalidJson, MAX_DEPTH } from "./canonical-json.ts";
-import { decimal, exactIfRounded, scanJson } from "./exact-numbers.ts";
+import { decimal, exactIfRounded, isUnsafeInteger, scanJson } from "./exact-numbers.ts";
 
 /** Making a bigint takes time that grows faster than its length. */
 const MOST_DIGITS = 1000;
@@ -10,7 +10,7 @@ const MOST_DIGITS = 1000;
 export function roundedNumbersIn(text: string): string[] {
   const literals: string[] = [];
   scanJson(text, Infinity, (_start, _end, long) => {
-    if (long && exactIfRounded(long)) literals.push(long);
+    if (isPastDouble(long)) literals.push(long);
   });
   return literals;
 }
@@ -22,7 +22,7 @@ export function parseExactly(text: string, maxDepth: number = MAX_DEPTH): unknow
   let tagged = "";
   let copiedTo = 0;
   scanJson(text, maxDepth, (start, end, long) => {
-    if (!long || !exactIfRounded(long)) return;
+    if (!isPastDouble(long)) return;
     const signAt = text[start - 1] === "-" ? start - 1 : start;
     tagged += `${text.slice(copiedTo, signAt)}"${tag}${text.slice(signAt, end)}"`;
     copiedTo = end;
@@ -41,6 +41,10 @@ export function parseExactly(text: string, maxDepth: number = MAX_DEPTH): unknow
   });
   for (const [holder, name] of unreadable) Object.defineProperty(holder, name, { get: refuseToRound });
   return root.value;
+}
+
+function isPastDouble(long: string): boolean {
+  return Boolean(long) && (isUnsafeInteger(long) || exactIfRounded(long) !== undefined);
 }
 
 function refuseToRound(): never {

@@ -10,15 +10,18 @@ const NUMBER = /[\d.eE+-]*/y;
 const PIECES_IN_A_CHUNK = 4096;
 
 /** `JSON.parse`, with a limit on nesting, and without losing the digits that tell two large numbers apart. */
-export function parseJson(text: string): [value: unknown, marks: Marks | undefined] {
+export function parseJson(text: string): [value: unknown, marks: Marks | undefined, isAnyUnsafe: boolean] {
   let isAnyRounded: unknown;
+  let isAnyUnsafe = false;
   scanJson(text, MAX_DEPTH, (_start, _end, long) => {
-    isAnyRounded ||= long && exactIfRounded(long);
+    if (!long) return;
+    isAnyRounded ||= exactIfRounded(long);
+    isAnyUnsafe ||= isUnsafeInteger(long);
   });
   // First, so that its tree is garbage by the time that the payload's is built.
   const marks = isAnyRounded ? markRounded(text) : undefined;
   try {
-    return [JSON.parse(text), marks];
+    return [JSON.parse(text), marks, isAnyUnsafe];
   } catch (error) {
     // The parser's own message quotes the body, which must not reach a log.
     throw invalidJson(`The body is not valid JSON${/ at position \d+/.exec(`${error}`) ?? ""}.`);
@@ -100,6 +103,11 @@ export function exactIfRounded(literal: string): string | undefined {
   const isDouble = digits.length <= 17 && exponent < 0 && parsed > 1e-307 && parsed < Number.MAX_SAFE_INTEGER;
   const exact = `${digits}e${exponent}`;
   return isDouble || (parsed < Infinity && exact === decimal(`${parsed}`).join("e")) ? undefined : exact;
+}
+
+/** Some of these print as they were written. They count all the same, so that a list of ids has one type. */
+export function isUnsafeInteger(literal: string): boolean {
+  return Number(literal) > Number.MAX_SAFE_INTEGER && /^\d+$/.test(literal);
 }
 
 /** One spelling for each value: significant digits, and a power of ten. */

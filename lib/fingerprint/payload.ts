@@ -37,7 +37,7 @@ export function bytesPayload(bytes: string | Uint8Array, input: unknown, envelop
 }
 
 export function jsonPayload(text: string, envelope: Envelope = {}): Payload {
-  const [input, marks] = parseJson(text);
+  const [input, marks, isAnyUnsafe] = parseJson(text);
 
   function spellKept(chosen: unknown, all: Marks): string[] | undefined {
     const kept = all.map(whereKept(chosen));
@@ -51,7 +51,7 @@ export function jsonPayload(text: string, envelope: Envelope = {}): Payload {
 
   return {
     input,
-    exactInput: marks && lazily(() => parseExactly(text)),
+    exactInput: marks || isAnyUnsafe ? lazily(() => parseExactly(text)) : undefined,
     requestHash: bytesPayload(text, input, envelope).requestHash,
     wholeFingerprint: () => fingerprint(envelope, input, marks && spell(text, marks)),
     fingerprintOf: (chosen) => chosenFingerprint(envelope, chosen, marks && spellKept(chosen, marks)),

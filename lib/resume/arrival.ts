@@ -79,9 +79,7 @@ function eventReadings(event: unknown, { settings, isWebhook }: Link, record: Ke
   const ordinary = sourceOf(event, settings);
   if (!ordinary) return [];
   const request = fromLattice(event) ?? (event as HttpEvent);
-  const source = isWebhook
-    ? webhookSource({ http: ordinary, request, id: record.key, functionName: undefined }, settings)
-    : ordinary;
+  const source = isWebhook ? webhookSource({ http: ordinary, request, id: record.key }, settings) : ordinary;
   // An earlier release may have stored the record under other hashes. The handler still gets today's input.
   const underEarlierHashes = (): Source[] =>
     (source.earlier?.(record) ?? []).flatMap(({ payload }) =>

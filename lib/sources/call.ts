@@ -1,13 +1,31 @@
 import { randomUUID } from "node:crypto";
 import { invalidOptions, type Untyped } from "../base/checks.ts";
 import type { Settings } from "../engine/options.ts";
-import type { Source } from "../engine/source.ts";
+import { FROM_CALLER, type Source } from "../engine/source.ts";
 import { MAX_DEPTH } from "../fingerprint/canonical-json.ts";
 import { type Payload, valuePayload } from "../fingerprint/payload.ts";
 import { respondOffHttp } from "./messages/source.ts";
 
+const UNKNOWN_CALLER =
+  "This function was called outside a protected request, so the kit cannot tell whose key it is. Pass `tenant`, which gives the user's id from the arguments. " +
+  "If all callers share its keys, pass `tenant: noTenant`, which also keeps the keys that release 0.1 stored.";
+
+/**
+ * As the `tenant` option, it says that all callers share keys, and may be given each other's results.
+ *
+ * @example
+ * ```ts
+ * import { idempotentFunction, noTenant } from "lambda-idempotency-kit";
+ *
+ * declare function buildReport(month: string): Promise<string>;
+ *
+ * export const build = idempotentFunction(buildReport, { operation: "reports.build", key: (month) => month, tenant: noTenant });
+ * ```
+ */
+export const noTenant: () => string = Object.assign(() => "", { [FROM_CALLER]: () => "" });
+
 /** A call of a function. Whatever its arguments look like, they are never taken for an HTTP request or a message. */
-export function callSource(event: unknown, args: unknown[], settings: Settings): Source {
+export function callSource(event: unknown, args: unknown[], settings: Settings, isInRequest: boolean): Source {
   // `f(a)` and `f(a, undefined)` are one call.
   const input = args.slice(0, args.findLastIndex((arg) => arg !== undefined) + 1);
   return {
@@ -15,6 +33,7 @@ export function callSource(event: unknown, args: unknown[], settings: Settings):
     payload: () => payloadOf(input),
     key: () => undefined,
     keyHint: "",
+    caller: isInRequest ? undefined : { identity: undefined, doubt: UNKNOWN_CALLER },
     tenant: "",
     isCall: true,
     respond: (outcome) => respondOffHttp(outcome, settings),

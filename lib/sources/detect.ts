@@ -2,12 +2,13 @@
 import type { Scope } from "../base/key.ts";
 import type { Settings } from "../engine/options.ts";
 import type { EarlierReading, Mark, Source } from "../engine/source.ts";
-import { valuePayload } from "../fingerprint/payload.ts";
+import { type Payload, valuePayload } from "../fingerprint/payload.ts";
 import { type HttpEvent, headerValues, methodOf } from "./http/event.ts";
 import { callerOf, callerOrEveryone, organisationMarks } from "./http/identity.ts";
 import { keyFromHeader } from "./http/key-header.ts";
 import { fromLattice } from "./http/lattice.ts";
 import { httpSource } from "./http/source.ts";
+import { messageOf } from "./messages/rewritten.ts";
 import { eventSource } from "./messages/source.ts";
 
 export const SAFE_METHODS = ["GET", "HEAD", "OPTIONS"];
@@ -17,6 +18,7 @@ interface CallerEvent {
   requestContext?: { routeKey?: string; connectionId?: string; apiId?: string; stage?: string; identity?: object };
   identity?: object | null;
   info?: { parentTypeName?: string; fieldName?: string };
+  body?: unknown;
   arguments?: unknown;
   source?: unknown;
   request?: HttpEvent | null;
@@ -61,8 +63,14 @@ function withCaller(source: Source, event: CallerEvent): Source {
     { name: "operation route", fact: "route", option: "operation", value: routeKey },
     { name: "api", fact: "API or stage", option: "operation", value: apiId && [apiId, stage] },
   ];
-  // A client retries within minutes, so these keys need no longer life than HTTP's.
-  return { ...source, caller: callerOrEveryone(event), marks, ttlSeconds: undefined };
+  const { connectionId } = event.requestContext ?? {};
+  const payload = connectionId ? () => socketPayload(source.payload(), event.body) : source.payload;
+  return { ...source, caller: callerOrEveryone(event), marks, payload };
+}
+
+/** Each WebSocket message has its own ids and time, and a retry may use a new connection. So only the body must match. */
+function socketPayload(whole: Payload, body: unknown): Payload {
+  return { ...whole, wholeFingerprint: () => messageOf(body, undefined).payload().wholeFingerprint() };
 }
 
 function resolverSource(

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { Readable } from "node:stream";
 import { PutCommand } from "@aws-sdk/lib-dynamodb";
-import { currentRequest, idempotent, idempotentFunction } from "lambda-idempotency-kit";
+import { currentRequest, idempotent, idempotentFunction, noTenant } from "lambda-idempotency-kit";
 import { awsSdk } from "lambda-idempotency-kit/capture";
 import { httpApiEvent, lambdaContext } from "lambda-idempotency-kit/testing";
 import { expect, test, vi } from "vitest";
@@ -18,7 +18,7 @@ function order() {
 }
 
 const protect = (fn = order, options = {}) =>
-  idempotentFunction(fn, { ...kit.options, operation: "order", key: (key) => key, ...options });
+  idempotentFunction(fn, { ...kit.options, operation: "order", key: (key) => key, tenant: noTenant, ...options });
 
 test("a method keeps `this` and every argument, and so do its options", async () => {
   class Till {

@@ -32,7 +32,7 @@ function signed(body = ODDLY_SPACED, at = new Date()) {
 }
 
 const receiver = (handler = kit.createOrder, options = {}) =>
-  idempotentWebhook(handler, { ...kit.options, verify, ...options });
+  idempotentWebhook(handler, { ...kit.options, operation: "inbox", verify, ...options });
 const receive = (request, handler = receiver()) => handler(httpApiEvent(request), lambdaContext());
 
 test("a webhook is verified on its raw bytes, from any gateway, and has one effect for its id", async () => {
@@ -40,22 +40,33 @@ test("a webhook is verified on its raw bytes, from any gateway, and has one effe
   const again = [
     await receive(signed(Buffer.from(ODDLY_SPACED))),
     await receive(signed('{"type":"thing.happened","pending_webhooks":2}')),
-    await receiver()(restApiEvent(signed()), lambdaContext()),
+    await receiver()({ ...restApiEvent(signed()), requestContext: {} }, lambdaContext()),
   ];
   expect(again.map(isReplay)).toEqual([true, true, true]);
   expect(await kit.ordersFor(id)).toHaveLength(1);
 });
 
-test("the verified id alone decides, whatever the route, path, query or `key`", async () => {
-  const at = (members, options?) =>
-    receiver(kit.createOrder, options)({ ...httpApiEvent(signed()), ...members }, lambdaContext());
+test("the verified id alone decides, whatever the route, path or query", async () => {
+  const at = (members) => receiver()({ ...httpApiEvent(signed()), ...members }, lambdaContext());
   const answers = [
     await at({ routeKey: "$default", rawPath: "/a" }),
     await at({ routeKey: "$default", rawPath: "/b" }),
     await at({ routeKey: "POST /other", rawQueryString: "again=1" }),
-    await at({}, { key: randomUUID }),
   ];
-  expect(answers.map(isReplay)).toEqual([false, true, true, true]);
+  expect(answers.map(isReplay)).toEqual([false, true, true]);
+  expect(() => receiver(kit.createOrder, { key: randomUUID })).toThrow("`earlierKey`");
+});
+
+test.each([
+  ["another account's path", (shop) => httpApiEvent({ ...signed(), path: `/hooks/${shop}`, route: "/hooks/{shop}" })],
+  [
+    "another stage",
+    (stage) => ({ ...httpApiEvent(signed()), requestContext: { ...httpApiEvent().requestContext, stage } }),
+  ],
+])("one id at %s may be another event, so it is refused", async (_name, eventOf) => {
+  await receiver()(eventOf("a"), lambdaContext());
+  expect((await receiver()(eventOf("b"), lambdaContext())).statusCode).toBe(409);
+  expect(isReplay(await receiver()(eventOf("a"), lambdaContext()))).toBe(true);
 });
 
 test("a changed, stale or unsigned webhook gets 401: it reserves no key and sees no replay", async () => {

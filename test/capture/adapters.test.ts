@@ -40,6 +40,7 @@ test("a webhook's write is pending until its response", async () => {
   const id = newId();
   const handler = idempotentWebhook(() => put({ id }).then(async () => ok({ early: await stored(id) })), {
     ...capturing,
+    operation: "inbox",
     verify: () => id,
   });
   expect(bodyOf(await post(handler, {}))).toEqual({});
@@ -84,7 +85,7 @@ test("a function that loses a race runs again on its arguments as they came", as
       if (n === 1) await uncaptured(() => add(id, 10));
       return n;
     },
-    { ...capturing, operation: "take", key: () => id },
+    { ...capturing, operation: "take", tenant: () => "shop", key: () => id },
   );
   expect(await take([5, 1])).toBe(11);
 });

@@ -1,5 +1,5 @@
 // Who calls: the kit takes only an identity that names one person, and otherwise asks.
-import { callerIdentity, idempotentFunction } from "lambda-idempotency-kit";
+import { callerIdentity, callerRole, idempotentFunction, noTenant } from "lambda-idempotency-kit";
 import { httpApiEvent, lambdaContext, restApiEvent } from "lambda-idempotency-kit/testing";
 import { describe, expect, test, vi } from "vitest";
 import { ADAPTERS, ROUTE, seenByClient } from "../support/adapters.ts";
@@ -80,14 +80,39 @@ test.each(Object.entries(ADAPTERS))(
   },
 );
 
-test("the `tenant` that the message shows makes one caller of a role's sessions", async () => {
-  const under = (session) => calledBy({ authorizer: { iam: { userArn: role(session) } } });
-  const { message } = await wrap()(under("first"), lambdaContext()).catch((error) => error);
-  const tenant = new Function("callerIdentity", `return ${/`tenant: (\(event\).*?)`/.exec(message)[1]}`)(
-    callerIdentity,
-  );
-  for (const session of ["first", "second"]) await wrap(undefined, { tenant })(under(session), lambdaContext());
-  expect(await ordersFor(now.key)).toHaveLength(1);
+describe("`tenant: callerRole`", () => {
+  const asIam = (userArn, request?) => calledBy({ authorizer: { iam: { userArn } } }, httpApiEvent, request);
+
+  test.each(Object.entries(ADAPTERS))("makes one caller of a role's sessions under %s", async (_name, lambdaOf) => {
+    const work = vi.fn(() => ({ status: 201 }));
+    const lambda = lambdaOf(work, { ...options, tenant: callerRole });
+    for (const session of ["first", "second"])
+      await lambda(asIam(role(session), { path: "/orders/1/pay", route: ROUTE }), lambdaContext());
+    expect(work).toHaveBeenCalledOnce();
+  });
+
+  test.each([
+    ["IAM users with a path", (name) => asIam(`arn:aws:iam::1:user/staff/${name}`)],
+    ["a JWT's users", (sub) => withClaims({ iss: "https://issuer.example/pool", sub })],
+  ])("keeps %s apart", async (_name, eventOf) => {
+    for (const name of ["ani", "budi"]) await wrap(undefined, { tenant: callerRole })(eventOf(name), lambdaContext());
+    expect(await ordersFor(now.key)).toHaveLength(2);
+  });
+});
+
+test.each([
+  ["a REST API", () => calledBy({ authorizer: { principalId: "app", userId: "ani" } }, restApiEvent)],
+  ["an HTTP API", () => calledBy({ authorizer: { lambda: { principalId: "app", userId: "ani" } } })],
+  ["AppSync", () => resolver({ resolverContext: { userId: "ani" } })],
+])("the `tenant` that the message shows finds the user of a Lambda authorizer on %s", async (_name, eventOf) => {
+  const { message } = await wrap()(eventOf(), lambdaContext()).catch((error) => error);
+  const tenant = new Function(`return ${/`(\(event\).*?)`/.exec(message)[1]}`)();
+  expect(tenant(eventOf())).toBe("ani");
+});
+
+test("a user whose name is Null is a tenant like any other", async () => {
+  const handler = wrap(undefined, { tenant: () => "chris.null@example.com" });
+  expect((await post(handler, { key: now.key })).statusCode).toBe(201);
 });
 
 test("behind CloudFront, a retry through another edge is replayed", async () => {
@@ -108,6 +133,7 @@ describe("a person", () => {
       "a JWT's user",
       (n) => withClaims({ sub: "ani", client_id: "app", org_id: "o", org_role: `role ${n}`, exp: n, jti: `${n}` }),
     ],
+    ["Azure AD B2C's user", (n) => withClaims({ sub: "1", oid: "1", tfp: "B2C_1_signin", exp: n })],
     [
       "a user pool's user",
       (n) => calledBy({ authorizer: { claims: { sub: "ani", aud: "app", email: `${n}@example.com` } } }, restApiEvent),
@@ -129,7 +155,8 @@ describe("a person", () => {
       for (const claims of [{ [claim]: "second-org" }, {}])
         expect(bodyOf(await send(claims)).detail).toMatch(/organisation.*`tenant`/);
       expect(isReplay(await send({ [claim]: "first-org" }))).toBe(true);
-      expect(isReplay(await send({}, { tenant: callerIdentity }))).toBe(true);
+      expect((await send({}, { tenant: callerIdentity })).statusCode).toBe(409);
+      expect(isReplay(await send({}, { tenant: (event) => callerIdentity(event) }))).toBe(true);
       expect(JSON.stringify(await recordsFor(now.key))).not.toContain("first-org");
     },
   );
@@ -158,15 +185,25 @@ describe("a protected function that is called with one key inside two users' req
   }
 
   test("is refused for the second, replayed for the first, and runs once", async () => {
-    const { work, refund, as } = serve();
+    const { work, as } = serve();
     await as("ani");
     await expect(as("budi")).rejects.toThrow(/another caller.*`tenant`/);
-    expect([(await as("ani")).body, await refund()]).toEqual(["refunded", "refunded"]);
+    expect((await as("ani")).body).toBe("refunded");
     expect(work).toHaveBeenCalledOnce();
   });
 
-  test("is shared where its `tenant` says so", async () => {
-    const { work, as } = serve({ tenant: () => "shop" });
+  test("is refused outside a protected request, where the kit cannot know the user", async () => {
+    const { work, refund } = serve();
+    await expect(refund()).rejects.toMatchObject({
+      code: "missing_tenant",
+      message: expect.stringContaining("`tenant: noTenant`"),
+    });
+    expect(work).not.toHaveBeenCalled();
+  });
+
+  test.each([[() => "shop"], [noTenant]])("is shared where its `tenant` says so (%#)", async (tenant) => {
+    const { work, refund, as } = serve({ tenant });
+    await refund();
     for (const user of ["ani", "budi"]) expect((await as(user)).body).toBe("refunded");
     expect(work).toHaveBeenCalledOnce();
   });

@@ -203,6 +203,7 @@ describe("a function's replay", () => {
     const protect = idempotentFunction(async () => result, {
       ...options,
       operation: "types",
+      tenant: () => "shop",
       key: () => now.key,
       ...more,
     });
@@ -273,21 +274,45 @@ describe("a handler that answers in an older way", () => {
     expect(await ordersFor(now.key)).toHaveLength(1);
   });
 
-  test.each([
-    ["the middleware", (work) => middy(work).use(idempotency(options))],
-    ["a webhook", (work) => idempotentWebhook(work, { ...options, verify: () => now.key })],
-  ])("is refused under %s, before the caller hears of it", async (_name, protect) => {
+  test("by a late `context.fail` fails its webhook, and its record of a batch", async () => {
+    const failLate = (_event, context) => void setTimeout(() => context.fail(new RangeError("down")), 20);
+    const receiver = idempotentWebhook(failLate, { ...options, operation: "inbox", verify: () => now.key });
+    await expect(send(receiver, {}, older())).rejects.toThrow("down");
+    const { batchItemFailures } = await batch(failLate)({ Records: [sqsRecord({}), sqsRecord({})] }, older());
+    expect(batchItemFailures).toHaveLength(2);
+  });
+
+  test("is refused under the middleware, before the caller hears of it", async () => {
     const context = older();
     const { succeed } = context;
-    await expect(
-      send(
-        protect((_event, given) => given.succeed(CREATED)),
-        {},
-        context,
-      ),
-    ).rejects.toThrow("must return its answer");
+    const handler = middy((_event, given) => given.succeed(CREATED)).use(idempotency(options));
+    await expect(send(handler, {}, context)).rejects.toThrow("must return its answer");
     expect(succeed).not.toHaveBeenCalled();
   });
+});
+
+test("a `redact` that deletes nothing from a body that is text stores nothing", async () => {
+  const handler = wrap(() => ({ statusCode: 201, body: '{"token":"s3cret"}' }), {
+    redact: ({ body }) => delete body.token,
+  });
+  await send(handler);
+  expect((await send(handler)).statusCode).toBe(410);
+});
+
+test("every integer past 2^53 is a bigint, even one that prints as it was sent", async () => {
+  const handler = wrap((_event, { idempotency: once }) => ({
+    statusCode: 200,
+    body: `${once.input.map((n) => typeof n)}`,
+  }));
+  expect((await send(handler, { body: "[76561198039398740,9007199254740991,1e21]" })).body).toBe(
+    "bigint,number,number",
+  );
+});
+
+test("data that encodes no text is refused behind a function that hides Middy", async () => {
+  const record = kinesisText("");
+  record.kinesis.data = "ping";
+  await expect(batch(() => {})({ Records: [record] }, lambdaContext())).rejects.toThrow("`decoded: true`");
 });
 
 describe("text stays text", () => {

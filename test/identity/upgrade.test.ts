@@ -174,13 +174,18 @@ const SET_UPS = {
     ...sqsRecord({ Records: [s3Record({ key: messageId })] }),
     messageId,
   })),
-  "a webhook on a route": webhook({ event: (id) => httpApiEvent({ path: "/hooks", body: { id }, user: null }) }),
+  "a webhook on a route": webhook({
+    event: (id) => httpApiEvent({ path: "/hooks", body: { id }, user: null }),
+    step: { operation: "POST /hooks" },
+  }),
   "a webhook on a function URL, with a query": webhook({
     event: (id) => ({ ...httpApiEvent({ path: "/hooks?from=shop", body: { id }, user: null }), routeKey: "$default" }),
+    step: { operation: "POST *" },
   }),
   "a webhook with an operation and a key": webhook({
     event: (id) => httpApiEvent({ path: "/hooks?from=shop", body: { id }, user: null }),
     before: { verify: (body) => JSON.parse(body).id, operation: "hooks", key: (_event, { id }) => `hook ${id}` },
+    step: { key: undefined, earlierKey: (_event, { id }) => `hook ${id}` },
   }),
   "a user under Lambda's tenant isolation": { event: (id) => httpApiEvent({ key: id }), tenantId: "blue" },
   "an event under Lambda's tenant isolation": {
@@ -272,12 +277,15 @@ describe.each(RELEASES)("a key that %s stored", (commit) => {
 
 describe("a function's key that the last release stored", async () => {
   const old = await loadRelease(RELEASES.at(-1));
-  const protect = (kit, work) => kit.idempotentFunction(work, { ...options, operation: "refund", key: (id) => id });
+  const protect = (kit, work, step?) =>
+    kit.idempotentFunction(work, { ...options, operation: "refund", key: (id) => id, ...step });
 
   test("is replayed as the JSON that it was stored as", async () => {
     const [id, work] = [randomUUID(), vi.fn(async () => ({ at: new Date(0) }))];
     await protect(old, work)(id, lambdaContext());
-    expect(await protect(today, work)(id, lambdaContext())).toEqual({ at: "1970-01-01T00:00:00.000Z" });
+    expect(await protect(today, work, { tenant: today.noTenant })(id, lambdaContext())).toEqual({
+      at: "1970-01-01T00:00:00.000Z",
+    });
     expect(work).toHaveBeenCalledOnce();
   });
 

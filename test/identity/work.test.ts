@@ -67,21 +67,29 @@ test("two handlers that are given one request in turn are refused, on a redelive
   }
 });
 
-describe("two webhook receivers", () => {
+test("a webhook's receiver needs an `operation`, and then each of two handles an event", async () => {
   const receiver = (answer, more?) => idempotentWebhook(() => answer, { ...options, verify: () => now.key, ...more });
+  await expect(post(receiver("billed"), { path: "/bill" })).rejects.toThrow('`operation: "POST /bill"`');
+  const named = ["billed", "shipped"].map((operation) => receiver(operation, { operation }));
+  expect(await Promise.all(named.map((handler) => post(handler, {})))).toEqual(["billed", "shipped"]);
+});
 
-  test("in one Lambda need an `operation`, and then each handles an event", async () => {
-    const [bill] = [receiver("billed"), receiver("shipped")];
-    await expect(post(bill, { path: "/bill" })).rejects.toThrow('`operation: "POST /bill"`');
-    const named = ["billed", "shipped"].map((operation) => receiver(operation, { operation }));
-    expect(await Promise.all(named.map((handler) => post(handler, {})))).toEqual(["billed", "shipped"]);
-  });
-
-  test("in two Lambdas are never acknowledged for each other's work", async () => {
-    await post(receiver("billed"), {}, lambdaContext({ functionName: "bill" }));
-    expect(bodyOf(await post(receiver("shipped"), {}, lambdaContext({ functionName: "ship" }))).detail).toContain(
-      "`operation`",
-    );
+describe("a retry that differs only in how it was delivered is replayed", () => {
+  test.each([
+    [
+      "on a WebSocket",
+      (body) => ({
+        requestContext: { routeKey: "buy", connectionId: randomUUID(), messageId: randomUUID() },
+        body: JSON.stringify(body),
+      }),
+    ],
+    ["from a pipe", (body) => [{ ...sqsRecord(body), receiptHandle: randomUUID() }]],
+  ])("%s", async (_name, eventOf) => {
+    const work = vi.fn();
+    const send = (body) => wrap(work, { ...job(), tenant: () => "ani" })(eventOf(body), lambdaContext());
+    for (const _delivery of [1, 2]) await send({ amount: 1 });
+    await expect(send({ amount: 9 })).rejects.toMatchObject({ code: MISMATCH });
+    expect(work).toHaveBeenCalledOnce();
   });
 });
 
@@ -145,6 +153,7 @@ describe("under a `key` and a `fingerprint` that see only an id", () => {
     ["SNS attribute", (Value) => onTopic({ MessageAttributes: { colour: { Value } } })],
     ["EventBridge type", (type) => onBus({}, type)],
     ["EventBridge source", (source) => ({ ...onBus({}, "Updated"), source })],
+    ["EventBridge rule", (rule) => ({ ...onBus({}, "Scheduled Event"), resources: [rule] })],
     ["Cognito trigger", (triggerSource) => ({ triggerSource, userName: "ani" })],
     ["S3 event", (eventName) => ({ Records: [{ eventName, s3: {} }] })],
     ["SQS queue", (queue) => ({ Records: [sqsRecord({}, { queue })] })],
@@ -182,6 +191,34 @@ describe("under a `key` and a `fingerprint` that see only an id", () => {
     expect(await consumer().deliver(sqsRecord(event), withAttribute("b", event))).toHaveLength(failed);
   });
 
+  test("a `resource` that joins two queues still tells types and attributes apart", async () => {
+    const sent = (queue, type, stringValue) => ({
+      ...sqsRecord(onBus({}, type), { queue }),
+      messageAttributes: { action: { stringValue } },
+    });
+    const { deliver, work } = consumer({ ...job(), fingerprint: () => 1, resource: () => "" });
+    expect(await deliver(sent("orders", "Paid", "a"), sent("dead-letters", "Paid", "a"))).toEqual([]);
+    expect(await deliver(sent("orders", "Cancelled", "a"), sent("orders", "Paid", "b"))).toHaveLength(2);
+    expect(work).toHaveBeenCalledOnce();
+  });
+
+  test("an attribute that `ignoreAttributes` names may differ, or be missing", async () => {
+    const sent = (stringValue?) => ({
+      ...sqsRecord({}),
+      messageAttributes: stringValue ? { sentAt: { stringValue } } : {},
+    });
+    const strict = consumer({ ...job(), operation: "strict" });
+    await strict.deliver(sent("1"), sent("2"));
+    expect(strict.errors[0].message).toContain("`ignoreAttributes`");
+
+    const ignoring = { ...job(), ignoreAttributes: ["sentAt"] };
+    const { deliver, work } = consumer(ignoring);
+    expect(await deliver(sent("1"), sent("2"), sent())).toEqual([]);
+    const whole = wrap(work, { ...ignoring, operation: "whole" });
+    for (const record of [sent("1"), sent("2"), sent()]) await whole({ Records: [record] }, lambdaContext());
+    expect(work).toHaveBeenCalledTimes(2);
+  });
+
   test("a Kafka record with another header fails", async () => {
     const event = kafkaEvent([["1", "1"]]);
     for (const [at, record] of Object.values(event.records)[0].entries()) record.headers = [{ action: [97 + at] }];
@@ -196,6 +233,9 @@ describe("a `fingerprint`", () => {
     ["a list of them", ({ total, sku }) => [total, { sku }]],
     ["text of them", ({ total, sku }) => `${total}:${sku}`],
     ["NaN", ({ total }) => Number(total)],
+    ["an empty pick", (body) => Object.fromEntries(Object.entries(body).filter(([name]) => name === "total"))],
+    ["the JSON of them", ({ total }) => JSON.stringify({ total })],
+    ["a joined list of them", ({ total, sku }) => [total, sku].join(":")],
     ["an object's name", (body) => `${body}`],
   ])("that finds none of its members, and gives %s, is refused", async (_what, fingerprint) => {
     const response = await post(wrap(undefined, { fingerprint }), { key: now.key, body: { amount: 1 } });
@@ -207,6 +247,8 @@ describe("a `fingerprint`", () => {
 
   test.each([
     ["lacks one optional member", ({ amount, note }) => [`${amount}:${note}`], { amount: 1 }],
+    ["picks an object that is empty", ({ extras }) => extras, { extras: {} }],
+    ["picks text with no letters", ({ sign }) => sign, { sign: "+" }],
     ["is a constant", () => null, { amount: 1 }],
     ["meets an empty body", ({ note }) => ({ note }), {}],
   ])("that %s is taken", async (_what, fingerprint, body) => {
@@ -259,7 +301,11 @@ describe("bytes that are not UTF-8", () => {
     const handler = wrap(undefined, { fingerprint: ({ name }) => name });
     await post(handler, form("name=M%FCller&nonce=1"));
     expect(isReplay(await post(handler, form("nonce=2&name=M%fcller")))).toBe(true);
-    const receiver = idempotentWebhook(async () => {}, { ...options, verify: () => `event-${now.key}` });
+    const receiver = idempotentWebhook(async () => {}, {
+      ...options,
+      operation: "inbox",
+      verify: () => `event-${now.key}`,
+    });
     await post(receiver, form("name=M%FCller"));
     expect(await post(receiver, form("name=M%FCller&resend=true&note=%E9"))).toSatisfy(isReplay);
   });
@@ -276,12 +322,26 @@ describe("a key", () => {
   test.each([
     ["an SQS message", 15, (work) => () => consumer({}, work).deliver({ ...sqsRecord({}), messageId: now.key })],
     ["an event", 15, (work) => () => wrap(work, job())(onBus({}, "Paid"), lambdaContext())],
-    ["a webhook", 15, (work) => () => post(idempotentWebhook(work, { ...options, verify: () => now.key }), {})],
+    [
+      "a webhook",
+      15,
+      (work) => () => post(idempotentWebhook(work, { ...options, operation: "inbox", verify: () => now.key }), {}),
+    ],
     [
       "a function inside a consumer",
       15,
       (work) => () => consumer({}, () => idempotentFunction(work, { ...options, ...job() })()).deliver(sqsRecord({})),
     ],
+    [
+      "a function inside a function inside a consumer",
+      15,
+      (work) => {
+        const inner = idempotentFunction(work, { ...options, ...job() });
+        const outer = idempotentFunction(() => inner(), { ...options, operation: "outer", key: () => randomUUID() });
+        return () => consumer({}, () => outer()).deliver(sqsRecord({}));
+      },
+    ],
+    ["a job", 1, (work) => () => wrap(work, job())({}, lambdaContext())],
     ["a request", 1, (work) => () => post(wrap(work), { key: now.key })],
   ])("of %s lives %i days", async (_name, days, sender) => {
     const work = vi.fn();

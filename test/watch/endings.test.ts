@@ -265,7 +265,7 @@ describe("off HTTP", () => {
       middy7()
         .use(idempotency({ ...job, key: (key) => key }))
         .handler(work),
-    "a function": (work) => idempotentFunction(work, { ...job, key: (key) => key }),
+    "a function": (work) => idempotentFunction(work, { ...job, key: (key) => key, tenant: () => "shop" }),
   };
 
   test.each(Object.entries(WAYS_OFF_HTTP))(
@@ -313,7 +313,11 @@ describe("off HTTP", () => {
 
   test("a webhook that saved and threw is not handled again, and stays for an operator", async () => {
     const key = randomUUID();
-    const handler = idempotentWebhook(() => save(key).then(down), { ...options, verify: () => key });
+    const handler = idempotentWebhook(() => save(key).then(down), {
+      ...options,
+      operation: "inbox",
+      verify: () => key,
+    });
     await expect(post(handler, {})).rejects.toThrow(RangeError);
     passTime(400 * 86_400_000);
     expect(isReplay(await post(handler, {}))).toBe(true);

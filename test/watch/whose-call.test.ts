@@ -150,6 +150,7 @@ describe.each(MODES)("%s", (_mode, more) => {
     const create = idempotentFunction((key) => save(key).then(() => {}), {
       ...options,
       operation: "create",
+      tenant: () => "shop",
       key: (key) => key,
     });
     expect(await runsAgainAfter(() => queue(() => create(randomUUID())), more)).toBe(false);

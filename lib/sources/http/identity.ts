@@ -1,6 +1,6 @@
 // Who is calling, by what the gateway's authorizer says.
 import type { Untyped } from "../../base/checks.ts";
-import { type Caller, IS_CALLER_IDENTITY, type Mark } from "../../engine/source.ts";
+import { type Caller, FROM_CALLER, type Mark } from "../../engine/source.ts";
 import { fromLattice } from "./lattice.ts";
 
 type Claims = Record<string, unknown>;
@@ -33,16 +33,30 @@ interface Identity {
   issuer?: unknown;
   subject: unknown;
   claims?: Claims | undefined;
+  /** Where the event has a Lambda authorizer's context. */
+  contextPath?: string;
 }
 
 /** The claims in which Cognito, Auth0, Okta, Keycloak and Entra name the client that asked for a token. */
 const CLIENT_CLAIMS = ["client_id", "clientId", "azp", "cid", "appid"];
 /** Without a namespace, an underscore or capitals. */
-const ORGANISATION_CLAIMS = new Set(
-  "org orgid organization organizationid organisation organisationid tenant tenantid tid accountid merchantid workspaceid".split(
-    " ",
-  ),
-);
+const ORGANISATION_CLAIMS = new Set([
+  "org",
+  "orgid",
+  "orgcode",
+  "organization",
+  "organizationid",
+  "organisation",
+  "organisationid",
+  "tenant",
+  "tenantid",
+  "tid",
+  "accountid",
+  "merchantid",
+  "workspaceid",
+  "companyid",
+  "teamid",
+]);
 
 const ONE_CALLER =
   "If it is one caller, pass `tenant: callerIdentity`, which also keeps the keys that release 0.1 stored.";
@@ -67,8 +81,29 @@ const NOBODY = "The request has no tenant. Add an authorizer, or pass a `tenant`
 export const callerIdentity: (event: Untyped) => string | undefined = Object.assign(
   // With any other type of event, `tenant: callerIdentity` would give that type to a handler that declares none.
   (event: object) => callerOf(fromLattice(event) ?? (Array.isArray(event) ? event[0] : event)).identity,
-  { [IS_CALLER_IDENTITY]: true },
+  { [FROM_CALLER]: (identity: string | undefined) => identity },
 );
+
+/**
+ * Like `callerIdentity`, but an IAM role is named without its session, which may be new on a retry.
+ * As the `tenant` option, it says that all sessions of a role are one caller.
+ *
+ * @example
+ * ```ts
+ * import { callerRole, idempotent } from "lambda-idempotency-kit";
+ *
+ * export const handler = idempotent(async () => ({ statusCode: 204 }), { tenant: callerRole });
+ * ```
+ */
+export const callerRole: (event: Untyped) => string | undefined = Object.assign(
+  (event: object) => withoutSession(callerIdentity(event)),
+  { [FROM_CALLER]: withoutSession },
+);
+
+function withoutSession(identity: string | undefined): string | undefined {
+  const isSession = identity?.startsWith("iam|") && identity.includes(":assumed-role/");
+  return isSession ? identity?.split("/", 2).join("/") : identity;
+}
 
 export function callerOf(event: AuthorizedEvent): Caller {
   const identity = identityOf(event ?? {});
@@ -97,7 +132,7 @@ export function organisationMarks(event: AuthorizedEvent): Mark[] {
   const claims = identityOf(event)?.claims;
   if (!claims) return [];
   const names = Object.keys(claims).filter(namesOrganisation).sort();
-  const mark = { fact: "organisation", option: "tenant" } as const;
+  const mark = { fact: "organisation", option: "tenant", yieldsToOption: true } as const;
   return [
     ...names.map((name) => ({ ...mark, name: `tenant ${name}`, value: claims[name] })),
     // Without this, a token for an organisation would match the record of one for none.
@@ -117,18 +152,19 @@ function identityOf({ requestContext, identity: appSync, info }: AuthorizedEvent
   const claims = authorizer?.jwt?.claims ?? authorizer?.claims;
   const { iam, lambda } = authorizer ?? {};
   const resolved = info?.fieldName ? appSync?.resolverContext : undefined;
+  const contextPath = lambda ? "requestContext.authorizer.lambda" : "requestContext.authorizer";
   const candidates: Identity[] = [
     { kind: "jwt", issuer: claims?.iss, subject: claims?.sub, claims },
     { kind: "jwt", issuer: appSync?.issuer, subject: appSync?.sub, claims: appSync?.claims ?? {} },
-    { kind: "lambda", subject: authorizer?.principalId ?? lambda?.principalId },
-    { kind: "lambda", issuer: lambda?.iss, subject: lambda?.sub },
+    { kind: "lambda", subject: authorizer?.principalId ?? lambda?.principalId, contextPath },
+    { kind: "lambda", issuer: lambda?.iss, subject: lambda?.sub, contextPath },
     // Everyone in an identity pool shares one role, so the pool's identity goes before the role's.
     { kind: "cognito", issuer: iam?.cognitoIdentity?.identityPoolId, subject: iam?.cognitoIdentity?.identityId },
     { kind: "cognito", issuer: identity?.cognitoIdentityPoolId, subject: identity?.cognitoIdentityId },
     { kind: "cognito", issuer: appSync?.cognitoIdentityPoolId, subject: appSync?.cognitoIdentityId },
     { kind: "iam", subject: iam?.userArn ?? identity?.userArn ?? appSync?.userArn },
     { kind: "apikey", subject: identity?.apiKeyId },
-    { kind: "lambda", subject: resolved?.sub ?? resolved?.userId },
+    { kind: "lambda", subject: resolved?.sub ?? resolved?.userId, contextPath: "identity.resolverContext" },
   ];
   // Claims can arrive as one string, whose `sub` is a method that all callers share.
   return candidates.find(({ subject }) => subject && (typeof subject === "string" || typeof subject === "number"));
@@ -154,7 +190,7 @@ function doubtAbout(identity: Identity): string | undefined {
     case "lambda":
       return (
         "A Lambda authorizer's principal may stand for many users. Pass `tenant` with the user's id from the authorizer's context, " +
-        `such as \`(event) => event.requestContext.authorizer.userId\`. ${ONE_CALLER}`
+        `such as \`(event) => event.${identity.contextPath}.userId\`. ${ONE_CALLER}`
       );
     case "apikey":
       return `An API key may stand for many users. ${OWN_LOGIN} ${ONE_CALLER}`;
@@ -163,7 +199,7 @@ function doubtAbout(identity: Identity): string | undefined {
         return `An IAM identity may stand for many users. ${OWN_LOGIN} ${ONE_CALLER}`;
       return (
         "An IAM role may stand for many users, and a retry can come under a new session of it. To name the role alone, pass " +
-        `\`tenant: (event) => callerIdentity(event)?.split("/", 2).join("/")\`. ${OWN_LOGIN} ` +
+        `\`tenant: callerRole\`. ${OWN_LOGIN} ` +
         "If each session is one caller and outlasts its retries, pass `tenant: callerIdentity`, which also keeps the keys that release 0.1 stored."
       );
   }
@@ -172,7 +208,9 @@ function doubtAbout(identity: Identity): string | undefined {
 function isClientToken({ subject, claims = {} }: Identity): boolean {
   const isNamedAfterClient = CLIENT_CLAIMS.some((name) => `${subject}` === claims[name]);
   const isAuth0Client = `${subject}`.endsWith("@clients") || claims.gty === "client-credentials";
-  const isEntraApp = claims.idtyp === "app" || (claims.oid !== undefined && claims.oid === subject);
+  // Azure AD B2C gives a user the same `sub` and `oid` too, with scopes or the name of a user flow.
+  const isForUser = ["scp", "tfp", "acr"].some((name) => name in claims);
+  const isEntraApp = claims.idtyp === "app" || (claims.oid === subject && !isForUser);
   const isKeycloakClient = `${claims.preferred_username}`.startsWith("service-account-");
   return isNamedAfterClient || isAuth0Client || isEntraApp || isKeycloakClient;
 }

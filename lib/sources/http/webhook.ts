@@ -1,11 +1,9 @@
 import type { Scope } from "../../base/key.ts";
 import { MESSAGE_TTL_SECONDS } from "../../base/time.ts";
 import type { Settings } from "../../engine/options.ts";
-import type { EarlierReading, Source } from "../../engine/source.ts";
+import type { EarlierReading, Mark, Source } from "../../engine/source.ts";
 import { payloadOf } from "./body.ts";
 import type { HttpEvent } from "./event.ts";
-
-const DEFAULT_OPERATION = "webhook";
 
 interface Delivery {
   /** The same event as an ordinary request. */
@@ -13,18 +11,15 @@ interface Delivery {
   request: HttpEvent;
   /** From `verify`. */
   id: string;
-  functionName: string | undefined;
-  /** The `key` option, by which release 0.1 stored a webhook. */
   earlierKey?: Settings["key"];
 }
 
-/** No signature covers the path, the query or the caller. Anyone can send a signed body again with others, so none counts. */
-export function webhookSource({ http, request, id, functionName, earlierKey }: Delivery, settings: Settings): Source {
+/** No signature covers the path, the query or the caller. Anyone can send a signed body again with others, so none is in the scope. */
+export function webhookSource({ http, request, id, earlierKey }: Delivery, settings: Settings): Source {
   function earlier(scope: Scope): EarlierReading[] {
     const payload = http.payload();
     const earlierScope: Partial<Scope> = {
       tenant: settings.tenant ? scope.tenant : (http.caller?.identity ?? ""),
-      operation: settings.operation ?? http.operation,
       resource: settings.resource ? scope.resource : http.resource,
       key: `${earlierKey?.(http.event, payload.input ?? {}) ?? id}`,
     };
@@ -34,15 +29,23 @@ export function webhookSource({ http, request, id, functionName, earlierKey }: D
   return {
     ...http,
     caller: undefined,
-    operation: DEFAULT_OPERATION,
     resource: "",
     key: () => id,
     payload: () => payloadOf(request, { method: "POST", query: [] }),
-    // Two receivers may each be sent an event, and the second must not take the first one's work for its own.
-    marks: settings.operation ? [] : [{ name: "receiver", fact: "function", option: "operation", value: functionName }],
+    marks: marksOf(http),
     earlier,
     // A sender retries for days, and tells nobody of a failure.
     hasClient: false,
     ttlSeconds: MESSAGE_TTL_SECONDS,
   };
+}
+
+/** A sender's ids may be unique only within one account, which a path such as `/hooks/{shop}` names. */
+function marksOf({ marks = [], operation, resource }: Source): Mark[] {
+  const hasParameters = operation?.includes("{");
+  const value = hasParameters ? resource : undefined;
+  return [
+    ...marks.filter(({ name }) => name === "api"),
+    { name: "parameters", fact: "path parameter", option: "resource", yieldsToOption: true, value },
+  ];
 }

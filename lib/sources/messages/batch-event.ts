@@ -46,7 +46,7 @@ function kafkaBatch(event: Untyped, upstream: Upstream): Batch {
 /** A pipe sends a bare array. It takes a report for SQS by `messageId`, for streams by `eventID`, and for nothing else. */
 function pipeBatch(records: Untyped[], upstream: Upstream): Batch {
   let takesReport = true;
-  // An input transformer can decode a record's data, and no middleware does.
+  // An input transformer can decode a record's data too. No middleware does that for a pipe.
   const decoded = isDecoded(
     records.map((record) => record?.data ?? record?.value),
     { ...upstream, isMiddy: false },

@@ -4,7 +4,7 @@ import { traceContext } from "../../base/trace.ts";
 import type { Settings } from "../../engine/options.ts";
 import type { Source } from "../../engine/source.ts";
 import { valuePayload } from "../../fingerprint/payload.ts";
-import { attributeMarks, kindMark, type Message, messageIn } from "./envelope.ts";
+import { attributeMarks, kindMark, type Message, messageIn, originMark } from "./envelope.ts";
 import { bodyAsSent, messageOf } from "./rewritten.ts";
 import { asKey, changeIn } from "./s3.ts";
 import { messageSource } from "./source.ts";
@@ -40,7 +40,7 @@ export function recordSource(item: BatchItem, message: Message, settings: Settin
     ...source,
     isAsync,
     hasFleetingKey: message.id !== undefined && message.id === (record as SQSRecord | undefined)?.messageId,
-    marks: [...message.marks, kindMark(isStream ? "stream" : "origin", origin)],
+    marks: [...(source.marks ?? []), originMark(isStream ? "stream" : "origin", origin)],
     earlier: (scope) => [...(source.earlier?.(scope) ?? []), ...asRewritten],
   };
 }

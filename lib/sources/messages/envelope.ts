@@ -24,6 +24,10 @@ export interface Message {
 type Attributes = Record<string, { stringValue?: string; binaryValue?: string; Value?: string } | undefined>;
 type Members = Record<string, unknown>;
 
+/** Begins the name of an attribute's mark. */
+const ATTRIBUTE = "resource .";
+const ADVICE = "If an attribute may differ on a retry, name it in `ignoreAttributes`.";
+
 /** `id` and `trace` are those of the record that carries the content. */
 export function messageIn(content: string | Buffer, id: string | undefined, trace?: TraceContext): Message {
   const text = `${content}`;
@@ -49,20 +53,44 @@ export function kindMark(name: string, value: unknown): Mark {
   return { name: `resource ${name}`, fact: name, option: "resource", value };
 }
 
+/** Where a message came from. One event can come from a queue and from its dead-letter queue, and `resource` says so. */
+export function originMark(name: string, value: unknown): Mark {
+  return { ...kindMark(name, value), yieldsToOption: true };
+}
+
 /** Of an SQS or SNS message. Any attribute may say what the work is, so all but a tracer's must match. */
 export function attributeMarks(attributes: Attributes | null | undefined): Mark[] {
   const names = Object.keys(attributes ?? {}).filter((name) => !isTracingAttribute(name));
   const marks = names.sort().map((name): Mark => {
     const { stringValue, binaryValue, Value } = attributes?.[name] ?? {};
     const fact = `value of the attribute ${JSON.stringify(name)}`;
-    return { name: `resource .${name}`, fact, option: "resource", value: stringValue ?? binaryValue ?? Value };
+    return {
+      name: ATTRIBUTE + name,
+      fact,
+      option: "resource",
+      advice: ADVICE,
+      value: stringValue ?? binaryValue ?? Value,
+    };
   });
-  return [...marks, { name: "attributes", fact: "set of attributes", option: "resource", value: names.join() }];
+  return [
+    ...marks,
+    { name: "attributes", fact: "set of attributes", option: "resource", advice: ADVICE, value: names },
+  ];
+}
+
+/** Applies the `ignoreAttributes` option. */
+export function withoutAttributes(marks: Mark[], ignored: readonly string[] = []): Mark[] {
+  const isKept = (name: string): boolean => !ignored.includes(name);
+  return marks.flatMap((mark) => {
+    if (mark.name === "attributes") return { ...mark, value: (mark.value as string[]).filter(isKept).join() };
+    if (!mark.name.startsWith(ATTRIBUTE)) return mark;
+    return isKept(mark.name.slice(ATTRIBUTE.length)) ? mark : [];
+  });
 }
 
 /** `undefined` unless it is an EventBridge event. */
 export function busMessage(event: unknown): Message | undefined {
-  const { id, source, detail, "detail-type": type } = (event ?? {}) as Members;
+  const { id, source, account, resources, detail, "detail-type": type } = (event ?? {}) as Members;
   if (typeof type !== "string" || detail === undefined) return undefined;
   const inner = cloudEvent(detail);
   if (inner) return inner;
@@ -75,7 +103,13 @@ export function busMessage(event: unknown): Message | undefined {
   }
   const objectId = idOfBusEvent(source, type, detail);
   const ids = objectId ? { id: objectId, earlierId: id as string } : { id: id as string | undefined };
-  return { ...ids, marks: [kindMark("type", type), kindMark("source", source)], payload };
+  const marks = [
+    kindMark("type", type),
+    kindMark("source", source),
+    { ...kindMark("resources", resources), fact: "list of resources" },
+    originMark("account", account),
+  ];
+  return { ...ids, marks, payload };
 }
 
 /** `undefined` unless it is an SNS notification. */
@@ -85,7 +119,7 @@ export function snsMessage(notification: unknown): Message | undefined {
   const attributes = MessageAttributes as Attributes | undefined;
   const trace = traceContext(attributes?.traceparent?.Value, attributes?.tracestate?.Value);
   const message = messageIn(text, MessageId as string | undefined, trace);
-  const marks = [kindMark("topic", TopicArn), kindMark("subject", Subject ?? ""), ...attributeMarks(attributes)];
+  const marks = [originMark("topic", TopicArn), kindMark("subject", Subject ?? ""), ...attributeMarks(attributes)];
   return { ...message, marks: [...marks, ...message.marks] };
 }
 

@@ -1,5 +1,6 @@
 // A middleware such as @middy/event-normalizer decodes a record's base64 and parses its JSON in place, and leaves no
 // mark. It parses only objects, arrays and strings: a number, `true` or `null` stays text.
+import { isUtf8 } from "node:buffer";
 import { hash } from "node:crypto";
 import { invalidOptions, type Untyped } from "../../base/checks.ts";
 import type { TraceContext } from "../../base/trace.ts";
@@ -20,7 +21,9 @@ export function isDecoded(data: unknown[], { decoded, isMiddy }: Upstream): bool
   if (decoded !== undefined) return decoded;
   const present = data.filter((one) => one !== undefined && one !== null && one !== "");
   if (!present.every(isBase64)) return true;
-  if (!isMiddy || !present.length || present.some(isEncodedObject)) return false;
+  if (!present.length || present.some(isEncodedObject)) return false;
+  // A function between Middy and the batch hides Middy, so data that encodes no text is in doubt there too.
+  if (!isMiddy && present.some((one) => isUtf8(Buffer.from(one, "base64")))) return false;
   // Text such as "ping" or "1234" is base64 too.
   throw invalidOptions(
     "This batch's data may be base64, or text that a middleware has decoded, so no record was run. " +

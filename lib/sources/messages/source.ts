@@ -5,7 +5,16 @@ import type { Settings } from "../../engine/options.ts";
 import { type Outcome, returnOrThrow } from "../../engine/outcome.ts";
 import type { EarlierReading, Source, Verdict } from "../../engine/source.ts";
 import { type Payload, valuePayload } from "../../fingerprint/payload.ts";
-import { attributeMarks, busMessage, kindMark, type Message, messageIn, snsMessage } from "./envelope.ts";
+import {
+  attributeMarks,
+  busMessage,
+  kindMark,
+  type Message,
+  messageIn,
+  originMark,
+  snsMessage,
+  withoutAttributes,
+} from "./envelope.ts";
 import { isTracingAttribute, untraced } from "./tracing.ts";
 
 /** A record of a batch, as far as a wrapper reads it. */
@@ -33,9 +42,13 @@ export function eventSource(event: unknown, settings: Settings): Source {
         "Use `idempotentBatch`, which gives each record its own key, or set the mapping's batch size to 1.",
     );
   }
-  const [record] = Array.isArray(anyEvent.Records) ? anyEvent.Records : [];
+  // A pipe sends a bare array.
+  const records = Array.isArray(event) && event[0]?.eventSource === "aws:sqs" ? event : anyEvent.Records;
+  const [record]: (AnyRecord | undefined)[] = Array.isArray(records) ? records : [];
   const source =
-    record?.eventSource === "aws:sqs" ? queueSource(event, record as SQSRecord) : singleSource(event, record, settings);
+    record?.eventSource === "aws:sqs"
+      ? queueSource(event, record as SQSRecord, settings)
+      : singleSource(event, record, settings);
   return { ...source, respond: (outcome) => respondOffHttp(outcome, settings) };
 }
 
@@ -47,14 +60,14 @@ export function respondOffHttp(outcome: Outcome, { errorNames }: Settings): unkn
   return returnOrThrow(outcome);
 }
 
-export function messageSource(event: unknown, message: Message, { key }: Settings): Source {
+export function messageSource(event: unknown, message: Message, { key, ignoreAttributes }: Settings): Source {
   const { id, earlierId, payload, tenant = "", trace, marks } = message;
   return {
     event,
     payload,
     key: () => id,
     keyHint: "For this kind of event, pass the `key` option. For a batch of records, use `idempotentBatch`.",
-    marks,
+    marks: withoutAttributes(marks, ignoreAttributes),
     tenant,
     trace,
     ttlSeconds: MESSAGE_TTL_SECONDS,
@@ -87,13 +100,21 @@ function singleSource(event: unknown, record: AnyRecord | undefined, settings: S
   }
   // One function often serves several of Cognito's triggers, or of a bucket's events.
   const type = (event as AnyEvent | undefined)?.triggerSource ?? record?.eventName;
-  const marks = [kindMark("type", type), kindMark("origin", record?.eventSourceARN)];
+  const marks = [kindMark("type", type), originMark("origin", record?.eventSourceARN)];
   const whole: Message = { id: undefined, marks, payload: () => untraced(valuePayload(event)) };
-  return { ...messageSource(event, whole, settings), ...(record && { classify: verdictOnReport }) };
+  const source = messageSource(event, whole, settings);
+  // A job is no message: no queue keeps it, and its key may come again next week for new work.
+  return record || recordCountOf(event ?? {})
+    ? { ...source, classify: verdictOnReport }
+    : { ...source, ttlSeconds: undefined };
 }
 
 /** An SQS event of one message, under the handler's own `key`. */
-function queueSource(event: unknown, { body, messageId, messageAttributes, eventSourceARN }: SQSRecord): Source {
+function queueSource(
+  event: unknown,
+  { body, messageId, messageAttributes, eventSourceARN }: SQSRecord,
+  { ignoreAttributes = [] }: Settings,
+): Source {
   /** Only what was sent counts: each delivery has another receipt handle and receive count. */
   function payload(): Payload {
     // A middleware may have parsed the body.
@@ -101,7 +122,9 @@ function queueSource(event: unknown, { body, messageId, messageAttributes, event
     const content = message.payload().wholeFingerprint();
     const hashWith = (attributes: unknown): Payload =>
       valuePayload([valuePayload({ tenant: message.tenant, content, messageAttributes: attributes }).requestHash]);
-    const own = Object.entries(messageAttributes ?? {}).filter(([name]) => !isTracingAttribute(name));
+    const own = Object.entries(messageAttributes ?? {}).filter(
+      ([name]) => !isTracingAttribute(name) && !ignoreAttributes.includes(name),
+    );
     const wholeFingerprint = (): string => hashWith(messageAttributes && Object.fromEntries(own)).requestHash;
     return { ...hashWith(messageAttributes), wholeFingerprint, input: event };
   }
@@ -111,7 +134,10 @@ function queueSource(event: unknown, { body, messageId, messageAttributes, event
     payload,
     key: () => undefined,
     keyHint: "For an SQS event, use `idempotentBatch`, or pass the `key` option.",
-    marks: [kindMark("origin", eventSourceARN), ...attributeMarks(messageAttributes)],
+    marks: withoutAttributes(
+      [originMark("origin", eventSourceARN), ...attributeMarks(messageAttributes)],
+      ignoreAttributes,
+    ),
     tenant: "",
     ttlSeconds: MESSAGE_TTL_SECONDS,
     classify: verdictOnReport,

@@ -81,9 +81,9 @@ describe("text that is also base64", () => {
     expect(seen.inputs.map(String)).toEqual([text]);
   });
 
-  test("is bytes where there is no Middy, or `decoded` is false", async () => {
+  test("is bytes where `decoded` is false, with Middy or without", async () => {
     const bytes = Buffer.from("1234", "base64");
-    await consume({ Records: [kinesisText(bytes)] });
+    await consume({ Records: [kinesisText(bytes)] }, { decoded: false });
     await middy(consumer({ decoded: false }))({ Records: [kinesisText(bytes)] }, lambdaContext());
     expect(seen).toMatchObject({ inputs: [bytes, bytes], errors: [] });
   });

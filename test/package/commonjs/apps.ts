@@ -39,7 +39,7 @@ class Till {
     async function (this: Till, id: string, qty: number) {
       return `${this.shop} ${id} ${qty} ${randomUUID()}`;
     },
-    { operation: "sell", key: (id) => id.trim(), fingerprint: ([, qty]) => qty.toFixed() },
+    { operation: "sell", tenant: () => "north", key: (id) => id.trim(), fingerprint: ([, qty]) => qty.toFixed() },
   );
 }
 
