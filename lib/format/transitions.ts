@@ -1,6 +1,6 @@
-import { randomUUID } from "node:crypto";
 import type { Scope } from "../base/key.ts";
 import { type Effects, type HistoryEntry, type KeyRecord, RECORD_FORMAT, type StepRecord } from "./record.ts";
+import { newFence, newGeneration } from "./tokens.ts";
 
 /** Attributes to set. One that is `undefined` is removed. */
 export type Changes = Partial<KeyRecord>;
@@ -32,8 +32,8 @@ export function reserved(
     effects: lease.mark?.effects,
     format: RECORD_FORMAT,
     status: "processing",
-    fence: randomUUID(),
-    generation: randomUUID(),
+    fence: newFence(),
+    generation: newGeneration(),
     attempt: 1,
     leaseEndsAtMs: lease.endsAtMs,
     createdAtMs: atMs,

@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import {
   type CancellationReason,
   type DynamoDBClient,
@@ -15,6 +14,7 @@ import { IdempotencyError } from "../base/errors.ts";
 import { usableMs } from "../base/time.ts";
 import type { Item } from "../format/item.ts";
 import { type Effects, type KeyRecord, openShardOf, READABLE_FORMATS, RECORD_FORMAT } from "../format/record.ts";
+import { newFence } from "../format/tokens.ts";
 import type { Changes } from "../format/transitions.ts";
 import { exempt } from "../watch/context.ts";
 import { callBlocking, prepareBlockingCalls } from "./blocking-call.ts";
@@ -99,7 +99,7 @@ export class KeyTable {
    */
   change(seen: KeyRecord, given: Changes, actions: TransactWriteItem[] = []): Promise<Written> {
     const { layout } = this;
-    const fence = randomUUID();
+    const fence = newFence();
     const changes = seen.format === RECORD_FORMAT ? given : { ...given, format: RECORD_FORMAT };
     const next = Object.assign({}, seen, changes, { fence });
     const names: Record<string, string> = { "#fence": layout.attribute("fence") };

@@ -278,7 +278,8 @@ describe("the bundles", () => {
 
   test("keep each item of an order within one write unit, as the cost in docs/deploy.md assumes", async () => {
     const key = randomUUID();
-    const event = httpApiEvent({ path: "/orders", key, user: randomUUID(), body: ORDER });
+    const headers = { Host: "a1b2c3d4e5.execute-api.us-east-1.amazonaws.com" };
+    const event = httpApiEvent({ path: "/orders", key, user: randomUUID(), headers, body: ORDER });
     event.requestContext.authorizer.jwt.claims.iss = "https://cognito-idp.us-east-1.amazonaws.com/us-east-1_AbCdEfGhI";
     await shop.invoke(shop.named("CreateOrder"), event);
     await shop.drainStreams();
