@@ -24,7 +24,7 @@ const GUARDS = {
   },
   "the owner fence": {
     story: "order",
-    seed: 3,
+    seed: 8,
     breaks: "an attempt that lost its key commits nothing",
     edits: [["store/key-table.ts", "#fence = :seen", "#fence = :seen OR attribute_exists(#fence)"]],
   },
@@ -134,7 +134,7 @@ const GUARDS = {
   },
   "storing a 4xx that follows an effect": {
     story: "parcel",
-    seed: 1,
+    seed: 2,
     breaks: "no crash repeats a handler's own effects",
     edits: [["engine/ending.ts", '|| hasPendingWrites)) return "commit";', '|| hasPendingWrites)) return "release";']],
   },
