@@ -1,6 +1,6 @@
 // Serves the shop, or the unprotected handlers, in a process of its own that the demo can kill.
 import { type LocalRoutes, startGateway } from "lambda-idempotency-kit/local";
-import { loadFunction } from "../local/functions.ts";
+import { loadFunction, localFunction } from "../local/functions.ts";
 import { shopFunctions } from "../shop/index.ts";
 import { unprotectedRoutes } from "./unprotected.ts";
 
@@ -10,7 +10,7 @@ const TIMEOUT_SECONDS = 5;
 async function paymentRoutes(): Promise<LocalRoutes> {
   const declaration = shopFunctions.find(({ name }) => name === "CreatePayment");
   if (!declaration) throw new Error("The shop has no CreatePayment route.");
-  return { "POST /payments": await loadFunction({ ...declaration, timeoutSeconds: TIMEOUT_SECONDS }) };
+  return { "POST /payments": localFunction(await loadFunction({ ...declaration, timeoutSeconds: TIMEOUT_SECONDS })) };
 }
 
 process.on("disconnect", () => process.exit());

@@ -3,7 +3,7 @@ import type { Local, LocalService } from "lambda-idempotency-kit/local";
 import { eventBridgeSink, outboxPublisher, outboxSweeper, type Sweep } from "lambda-idempotency-kit/outbox";
 import { telemetry } from "../../functions/shared/telemetry.ts";
 import { EVENT_SOURCE, shopQueues } from "../shop/events.ts";
-import type { LoadedFunction } from "./functions.ts";
+import { type LoadedFunction, localFunction } from "./functions.ts";
 import { type AcceptedWebhook, startReceiver } from "./receiver.ts";
 import { localSecrets } from "./sandbox/secrets-manager.ts";
 
@@ -42,7 +42,9 @@ export async function startEvents(
       for (const { body } of event.Records) await receiver.register(JSON.parse(body).detail.tenant);
       return consumer.handler(event, context);
     }
-    consumers[queue.name] = { ...queue, ...consumer, handler };
+    const { eventTypes, batchSize, visibilityTimeoutSeconds, maxReceiveCount } = queue;
+    const mapping = { eventTypes, batchSize, visibilityTimeoutSeconds, maxReceiveCount };
+    consumers[queue.name] = { ...localFunction(consumer), ...mapping, handler };
   }
 
   const sink = eventBridgeSink({ eventBusName: "shop", source: EVENT_SOURCE });

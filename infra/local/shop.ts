@@ -4,7 +4,7 @@ import { json } from "../../functions/shared/http.ts";
 import { openApiDocument } from "../openapi/document.ts";
 import { shopFunctions, tablesByVariable } from "../shop/index.ts";
 import { type EventsOptions, type LocalEvents, startEvents } from "./events.ts";
-import { type LoadedFunction, loadFunction } from "./functions.ts";
+import { type LoadedFunction, loadFunction, localFunction } from "./functions.ts";
 import { type LocalPayments, type PaymentsOptions, startPayments } from "./payments.ts";
 
 export interface ShopOptions extends LocalOptions {
@@ -24,9 +24,10 @@ export interface LocalShop extends Omit<Local, "serve"> {
 
 /** The whole shop in this process. Unless `print` is given, nothing is printed. */
 export async function startShop(options: ShopOptions = {}): Promise<LocalShop> {
-  const { print = () => {}, dataFolder, scheduleMs } = options;
-  const local = await startLocal({ ...options, print, tables: tablesByVariable });
-  const payments = await startPayments(local.url, { ...options.payments, dataFolder, print });
+  const { payments: paymentsOptions, events: eventsOptions, scheduleMs, ...localOptions } = options;
+  const { print = () => {}, dataFolder } = localOptions;
+  const local = await startLocal({ ...localOptions, print, tables: tablesByVariable });
+  const payments = await startPayments(local.url, { ...paymentsOptions, dataFolder, print });
 
   const functions = await Promise.all(shopFunctions.map(loadFunction));
   function named(name: string): LoadedFunction {
@@ -34,14 +35,15 @@ export async function startShop(options: ShopOptions = {}): Promise<LocalShop> {
     if (!found) throw new Error(`The shop has no function named ${name}.`);
     return found;
   }
-  const events = options.events === false ? undefined : await startEvents(local, named, { ...options.events, print });
+  const events = eventsOptions === false ? undefined : await startEvents(local, named, { ...eventsOptions, print });
 
   const routes: LocalRoutes = { "GET /openapi.json": { handler: () => json(200, openApiDocument()), isOpen: true } };
   const schedules = { ...events?.schedules };
   for (const loaded of functions) {
-    if (loaded.route) routes[`${loaded.route.method} ${loaded.route.path}`] = loaded;
+    const { route } = loaded;
+    if (route) routes[`${route.method} ${route.path}`] = { ...localFunction(loaded), isOpen: route.isOpen };
     if (scheduleMs && (loaded.everyMinutes || loaded.resumes))
-      schedules[loaded.name] = { ...loaded, everySeconds: scheduleMs / 1000 };
+      schedules[loaded.name] = { ...localFunction(loaded), everySeconds: scheduleMs / 1000 };
   }
   await local.serve({ routes, schedules, consumers: events?.consumers, publisher: events?.publisher ?? false });
 

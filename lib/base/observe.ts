@@ -87,8 +87,7 @@ export interface OutboxObservation {
     | "outbox_backlog"
     | "webhook_delivered"
     | "webhook_failed"
-    | "webhook_dropped"
-    | "warning";
+    | "webhook_dropped";
   eventId?: string;
   eventType?: string;
   tenant?: string;
@@ -170,7 +169,7 @@ export function logTrouble(observation: Observation): void {
     console.warn(JSON.stringify({ idempotency: observation }));
 }
 
-/** `powertoolsObserver` sets this when it writes a metric, so that nothing is counted twice. */
+/** `powertoolsObserver` sets this when it writes a metric that the dashboard reads, so that nothing is counted twice. */
 export const metric = { isWritten: false };
 
 /** Feeds the alarms of `dashboard.watch`, which sets the template, whatever `observe` does. */

@@ -1,4 +1,4 @@
-import { Annotations, Stack } from "aws-cdk-lib";
+import { Stack } from "aws-cdk-lib";
 import {
   Alarm,
   AlarmWidget,
@@ -15,6 +15,7 @@ import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
+import { refuseUnknownOptions } from "../base/checks.ts";
 import {
   type AlarmRule,
   ANY_IN_PERIOD,
@@ -26,6 +27,7 @@ import {
   requestAlarms,
 } from "./dashboard-alarms.ts";
 import { type FunctionAlarm, functionAlarms, laterOf, metricLine } from "./dashboard-functions.ts";
+import { refusal } from "./refusal.ts";
 
 /**
  * Which metrics the dashboard reads, and who hears its alarms.
@@ -55,6 +57,7 @@ export interface IdempotencyDashboardProps {
   thresholds?: Partial<Record<RequestAlarm | OutboxAlarm | FunctionAlarm, number>>;
 }
 
+const PROPS = ["namespace", "service", "hasOutbox", "deadLetterQueues", "backlogs", "alarmTopic", "thresholds"];
 const WIDGET = { width: 8, height: 6 };
 /** Marks a function with the line that it reports under. */
 const WATCHED = "lambda-idempotency-kit:watched";
@@ -85,6 +88,7 @@ export class IdempotencyDashboard extends Construct {
 
   constructor(scope: Construct, id: string, props: IdempotencyDashboardProps = {}) {
     super(scope, id);
+    refuseUnknownOptions(props, PROPS);
     this.#namespace = props.namespace ?? "Idempotency";
     this.#service = props.service ?? Stack.of(this).stackName;
     this.#props = props;
@@ -94,9 +98,13 @@ export class IdempotencyDashboard extends Construct {
       this.alarms[name] = this.#alarm(this, name, name, rule);
       widgets.push(new AlarmWidget({ ...WIDGET, title: name, alarm: this.alarms[name] }));
     }
-    for (const name of Object.keys(props.thresholds ?? {})) {
-      if (name in this.alarms || name === "Errors" || name === "Throttles") continue;
-      this.#warn(`thresholds.${name} names no alarm, and does nothing. Check its spelling, and \`hasOutbox\`.`);
+    const alarmNames = [...Object.keys(this.alarms), "Errors", "Throttles"];
+    const stray = Object.keys(props.thresholds ?? {}).find((name) => !alarmNames.includes(name));
+    if (stray) {
+      throw refusal(
+        this,
+        `has no alarm for \`thresholds.${stray}\`. Its alarms are ${alarmNames.join(", ")}. The outbox's need \`hasOutbox: true\`.`,
+      );
     }
     this.dashboard = new Dashboard(this, "Dashboard", { widgets: [[new Row(...widgets)]] });
   }
@@ -111,7 +119,10 @@ export class IdempotencyDashboard extends Construct {
       if (this.#watched.has(fn)) continue;
       this.#watched.add(fn);
       if (fn.node.metadata.some(({ type, data }) => type === WATCHED && data !== line)) {
-        this.#warn(`${fn.node.path} now reports only to this dashboard. Give both the same namespace and service.`);
+        throw refusal(
+          this,
+          `cannot watch ${fn.node.path}, which reports to another dashboard under other names. Give both the same \`namespace\` and \`service\`.`,
+        );
       }
       fn.node.addMetadata(WATCHED, line);
       fn.addEnvironment("POWERTOOLS_METRICS_NAMESPACE", this.#namespace);
@@ -164,10 +175,6 @@ export class IdempotencyDashboard extends Construct {
     return this.#functionGraphs[title];
   }
 
-  #warn(message: string): void {
-    Annotations.of(this).addWarningV2("lambda-idempotency-kit:dashboard", message);
-  }
-
   #rules({ hasOutbox, deadLetterQueues = {}, backlogs = [] }: IdempotencyDashboardProps): Record<string, AlarmRule> {
     const metric = this.metric.bind(this);
     const rules: Record<string, AlarmRule> = { ...requestAlarms(metric), ...(hasOutbox && outboxAlarms(metric)) };
@@ -180,8 +187,10 @@ export class IdempotencyDashboard extends Construct {
         alarmDescription: `The dead-letter queue ${name} holds messages that could not be handled.`,
       };
     }
-    for (const { metricName, description, threshold = 1 } of backlogs) {
-      if (metricName in rules) this.#warn(`The backlog ${metricName} replaces another alarm of that name. Rename it.`);
+    for (const backlog of backlogs) {
+      refuseUnknownOptions(backlog, ["metricName", "description", "threshold"]);
+      const { metricName, description, threshold = 1 } = backlog;
+      if (metricName in rules) throw refusal(this, `has an alarm named ${metricName} already. Rename that backlog.`);
       rules[metricName] = {
         ...REPORTED_ON_SCHEDULE,
         // The minimum, so that only a backlog which never drains counts.

@@ -1,10 +1,14 @@
 import { AttributeType, type ITable, ProjectionType, Table } from "aws-cdk-lib/aws-dynamodb";
 import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
 import { Construct } from "constructs";
+import { refuseUnknownOptions } from "../base/checks.ts";
 import { OPEN_INDEX, OPEN_INDEX_ATTRIBUTES } from "../format/resume.ts";
 import { grantCaptureOn } from "./captured-tables.ts";
+import { refusal } from "./refusal.ts";
 import { type ResumeProps, Resumption } from "./resumption.ts";
 import { type ConfigurableFunction, expiringTable, grantOnTable, type KitTableProps } from "./tables.ts";
+
+const storeOf = new WeakMap<ConfigurableFunction, IdempotencyStore>();
 
 /**
  * The table of keys: on demand, with TTL and point-in-time recovery. Any number of functions can share one.
@@ -36,6 +40,14 @@ export class IdempotencyStore extends Construct {
 
   /** Lets a function reserve, commit and replay keys, and sets its `IDEMPOTENCY_TABLE`. */
   grant(fn: ConfigurableFunction): void {
+    const earlier = storeOf.get(fn) ?? this;
+    if (earlier !== this) {
+      throw refusal(
+        this,
+        `cannot grant a function that keeps its keys in ${earlier.node.path}, since it has one IDEMPOTENCY_TABLE. For a second store, call \`table.grantReadWriteData\`, and give the handler \`table\`.`,
+      );
+    }
+    storeOf.set(fn, this);
     // A transaction has no permission of its own: each of its items counts as a put or an update.
     grantOnTable(fn, this.table, ["GetItem", "PutItem", "UpdateItem"]);
     fn.addEnvironment("IDEMPOTENCY_TABLE", this.table.tableName);
@@ -76,6 +88,7 @@ export class IdempotencyStore extends Construct {
    * ```
    */
   resume(fn: LambdaFunction, props: ResumeProps = {}): Resumption {
+    refuseUnknownOptions(props, ["alarmTopic", "maxOpenAge"]);
     this.grant(fn);
     grantOnTable(fn, this.table, ["Query"], OPEN_INDEX);
     // In the function's stack, so that the store's own never depends on it.

@@ -5,10 +5,11 @@ import type { IFunction } from "aws-cdk-lib/aws-lambda";
 import { SqsEventSource } from "aws-cdk-lib/aws-lambda-event-sources";
 import { Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
-import { unknownOptions } from "../base/checks.ts";
+import { refuseUnknownOptions } from "../base/checks.ts";
 import { DEFAULT_EVENT_SOURCE } from "../outbox/sinks/event-source.ts";
+import { declareReports, functionOf } from "./batch-reports.ts";
 import type { Outbox } from "./outbox.ts";
-import { refusal, warn } from "./outbox-props.ts";
+import { refusal } from "./refusal.ts";
 
 /**
  * Which events a consumer gets, and how.
@@ -47,6 +48,7 @@ const PROPS =
 /** Lambda's advice, which leaves time to try a batch again when the function is throttled. */
 const TIMEOUTS_PER_VISIBILITY = 6;
 const LEAST_VISIBILITY_SECONDS = 180;
+const RETENTION = Duration.days(7);
 
 /**
  * Brings events from a bus to one function: a rule, a queue, a dead-letter queue, and a mapping that heeds the
@@ -73,6 +75,7 @@ export class OutboxConsumer extends Construct {
 
   constructor(scope: Construct, id: string, props: OutboxConsumerProps) {
     super(scope, id);
+    refuseUnknownOptions(props, PROPS.split(" "));
     if (!props?.outbox === !props?.eventBus) throw refusal(this, "needs exactly one of `outbox` and `eventBus`.");
     const { outbox, eventBus = outbox?.eventBus, eventSource = outbox?.eventSource, eventTypes, handler } = props;
     const { batchSize = 10, maxReceiveCount = 10, visibilityTimeout, removalPolicy = RemovalPolicy.RETAIN } = props;
@@ -80,18 +83,24 @@ export class OutboxConsumer extends Construct {
     if (eventTypes !== undefined && !(Array.isArray(eventTypes) && eventTypes.length)) {
       throw refusal(this, "needs a list of one or more `eventTypes`. Leave it out to get every type.");
     }
-    warn(this, "unknownProps", unknownOptions(props, PROPS.split(" ")));
     this.#batchSize = batchSize;
     this.#visibilitySeconds =
       visibilityTimeout?.toSeconds() ??
       Math.max(TIMEOUTS_PER_VISIBILITY * timeoutSecondsOf(handler), LEAST_VISIBILITY_SECONDS);
+    const mostReceives = Math.ceil(RETENTION.toSeconds() / this.#visibilitySeconds) - 1;
+    if (maxReceiveCount > mostReceives) {
+      throw refusal(
+        this,
+        `would let a failing message expire before it reached the dead-letter queue. Set \`maxReceiveCount\` to ${mostReceives} or less.`,
+      );
+    }
 
     const common = { encryption: QueueEncryption.SQS_MANAGED, enforceSSL: true, removalPolicy };
     // A message keeps its age when it is moved, so dead letters must be kept longer than the queue keeps them.
     this.deadLetterQueue = new Queue(this, "DeadLetters", { ...common, retentionPeriod: Duration.days(14) });
     this.queue = new Queue(this, "Queue", {
       ...common,
-      retentionPeriod: Duration.days(7),
+      retentionPeriod: RETENTION,
       visibilityTimeout: Duration.seconds(this.#visibilitySeconds),
       deadLetterQueue: { queue: this.deadLetterQueue, maxReceiveCount },
     });
@@ -108,10 +117,16 @@ export class OutboxConsumer extends Construct {
     if (this.#hasHandler) {
       throw refusal(this, "has a handler already, and two would each get only some events. Add another consumer.");
     }
-    if (timeoutSecondsOf(handler) > this.#visibilitySeconds) {
-      throw refusal(this, "needs a `visibilityTimeout` no shorter than its handler's timeout.");
+    const timeoutSeconds = timeoutSecondsOf(handler);
+    if (timeoutSeconds > this.#visibilitySeconds) {
+      const advised = TIMEOUTS_PER_VISIBILITY * timeoutSeconds;
+      throw refusal(
+        this,
+        `needs a \`visibilityTimeout\` no shorter than its handler's timeout. Use ${advised} seconds.`,
+      );
     }
     this.#hasHandler = true;
+    declareReports(handler, this.queue.queueArn);
     handler.addEventSource(
       new SqsEventSource(this.queue, {
         batchSize: this.#batchSize,
@@ -122,9 +137,8 @@ export class OutboxConsumer extends Construct {
   }
 }
 
-/** 0 where it is not known, as for an imported function. An alias or a version has its function's. */
-function timeoutSecondsOf(handler: object | undefined): number {
-  const { timeout, lambda } = (handler ?? {}) as { timeout?: Duration; lambda?: object };
-  if (lambda) return timeoutSecondsOf(lambda);
+/** 0 where it is not known, as for an imported function. */
+function timeoutSecondsOf(handler: IFunction | undefined): number {
+  const { timeout } = (handler ? functionOf(handler) : {}) as { timeout?: Duration };
   return timeout && !timeout.isUnresolved() ? timeout.toSeconds() : 0;
 }

@@ -16,12 +16,13 @@ import { DynamoEventSource, SqsDlq } from "aws-cdk-lib/aws-lambda-event-sources"
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
 import { type IQueue, Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
-import { unknownOptions } from "../base/checks.ts";
+import { refuseUnknownOptions } from "../base/checks.ts";
 import { BACKLOG_INDEX } from "../format/outbox-event.ts";
+import { declareReports } from "./batch-reports.ts";
 import { outboxCode } from "./outbox-code.ts";
 import { type Destination, grantSend, nameOf, obstacleTo } from "./outbox-forward.ts";
-import { refusal, warn } from "./outbox-props.ts";
 import { OutboxTable } from "./outbox-table.ts";
+import { refusal } from "./refusal.ts";
 import { type ConfigurableFunction, grantOnTable } from "./tables.ts";
 
 /**
@@ -86,11 +87,14 @@ export class Outbox extends Construct {
 
   constructor(scope: Construct, id: string, props: OutboxProps) {
     super(scope, id);
+    refuseUnknownOptions(props, ["eventBus", "eventSource", "queue", "table", "logRetention"]);
     if (!props?.eventBus === !props?.queue) throw refusal(this, "needs exactly one of `eventBus` and `queue`.");
+    if (props.queue && props.eventSource)
+      throw refusal(this, "sends to a queue, which has no `eventSource`. Remove it.");
     this.eventBus = props.eventBus;
     this.eventSource = props.eventSource;
     this.table = props.table ?? new OutboxTable(this, "Table");
-    this.#warnOfProps(props);
+    this.#claimTable();
     const code = outboxCode(this);
     this.publisher = this.#sender("Publisher", code, props);
     this.sweeper = this.#sender("Sweeper", code, props);
@@ -113,6 +117,7 @@ export class Outbox extends Construct {
         onFailure: new SqsDlq(this.failureQueue),
       }),
     );
+    declareReports(this.publisher, `${this.table.tableStreamArn}`);
 
     grantOnTable(this.sweeper, this.table, ["Query"], BACKLOG_INDEX);
     // The next sweep is the retry.
@@ -123,9 +128,13 @@ export class Outbox extends Construct {
   /** Lets a function `emit`, and sets its `OUTBOX_TABLE`. */
   grant(fn: ConfigurableFunction): void {
     const earlier = outboxOf.get(fn) ?? this;
+    if (earlier !== this) {
+      throw refusal(
+        this,
+        `cannot grant a function that emits to ${earlier.node.path}, since it has one OUTBOX_TABLE. Grant one outbox, with a bus, and add a consumer for each queue.`,
+      );
+    }
     outboxOf.set(fn, this);
-    const replaces = `A function emits to only one outbox: this one now takes the place of ${earlier.node.path}.`;
-    warn(this, "secondOutbox", earlier.table !== this.table && replaces);
     grantOnTable(fn, this.table, ["PutItem"]);
     fn.addEnvironment("OUTBOX_TABLE", this.table.tableName);
     this.#granted.add(fn);
@@ -155,17 +164,15 @@ export class Outbox extends Construct {
     for (const fn of this.#granted) this.#listForwarded(fn);
   }
 
-  #warnOfProps(props: OutboxProps): void {
-    warn(this, "unknownProps", unknownOptions(props, ["eventBus", "eventSource", "queue", "table", "logRetention"]));
-    warn(
-      this,
-      "unusedEventSource",
-      props.queue && props.eventSource && "`eventSource` does nothing without `eventBus`.",
-    );
-    const first = outboxOf.get(this.table) ?? this;
-    outboxOf.set(this.table, first);
-    const shares = `It shares its table with ${first.node.path}, and an event that one has sent, the other skips.`;
-    warn(this, "sharedTable", first !== this && `${shares} Use one outbox with a bus, and a consumer for each queue.`);
+  #claimTable(): void {
+    const first = outboxOf.get(this.table);
+    if (first) {
+      throw refusal(
+        this,
+        `shares its table with ${first.node.path}, and each would skip the events that the other has sent. Use one outbox with a bus, and a consumer for each queue.`,
+      );
+    }
+    outboxOf.set(this.table, this);
   }
 
   #listForwarded(fn: ConfigurableFunction): void {

@@ -2,6 +2,7 @@ import { RemovalPolicy } from "aws-cdk-lib";
 import { AttributeType, BillingMode, type ITable, TableEncryption, type TableProps } from "aws-cdk-lib/aws-dynamodb";
 import { Grant, type IGrantable } from "aws-cdk-lib/aws-iam";
 import type { IKey } from "aws-cdk-lib/aws-kms";
+import { refuseUnknownOptions } from "../base/checks.ts";
 
 /**
  * The props of `IdempotencyStore` and `OutboxTable`.
@@ -24,11 +25,9 @@ export interface KitTableProps {
 }
 
 /** What the kit's two tables share. Neither is a global table: two regions could both win a key. */
-export function expiringTable({
-  tableName,
-  removalPolicy = RemovalPolicy.RETAIN,
-  encryptionKey,
-}: KitTableProps): TableProps {
+export function expiringTable(props: KitTableProps): TableProps {
+  refuseUnknownOptions(props, ["tableName", "removalPolicy", "encryptionKey"]);
+  const { tableName, removalPolicy = RemovalPolicy.RETAIN, encryptionKey } = props;
   return {
     tableName,
     partitionKey: { name: "pk", type: AttributeType.STRING },

@@ -40,7 +40,7 @@ export interface StoredEvent extends EventView {
 export async function* eventItems(ids: string[], tables: Tables): AsyncGenerator<[string, OutboxItem | undefined]> {
   for (let at = 0; at < ids.length; at += READ_TOGETHER) {
     const some = ids.slice(at, at + READ_TOGETHER);
-    const items = await readEvents(some, tables);
+    const items = await readEvents(some, tables.outbox);
     for (const id of some) yield [id, items.find(({ pk }) => pk === id)];
   }
 }

@@ -7,6 +7,7 @@ import {
 import type { Untyped } from "../base/checks.ts";
 import { within } from "../base/time.ts";
 import type { Item } from "../format/item.ts";
+import type { OutboxTableOptions } from "../outbox/table.ts";
 import { KeyTable } from "../store/key-table.ts";
 import type { SharedTable } from "../store/layout.ts";
 import type { Options } from "./arguments.ts";
@@ -66,6 +67,10 @@ export class Tables {
   get store(): KeyTable {
     if (!this.#table.name) throw new CommandError("usage", "Pass --table, or set IDEMPOTENCY_TABLE.");
     return new KeyTable(this.client, this.#table);
+  }
+
+  get outbox(): OutboxTableOptions {
+    return { client: this.client, outboxTable: this.outboxTable };
   }
 
   noteMissingOutbox(): void {

@@ -26,35 +26,54 @@ export interface IdempotentRequestInit extends RequestInit {
 export type Settings = Required<Omit<IdempotentRequestInit, keyof RequestInit | "key">>;
 
 const OWN = ["key", "retries", "retryForMs", "timeoutMs", "backoffMs", "fetch"];
-/** What some `fetch` takes although a `Request` does not show it: the standard's, Node's, Bun's, Next's, Cloudflare's. */
-const OF_FETCH = ["window", "duplex", "priority", "dispatcher", "agent", "client", "proxy", "tls", "next", "cf"];
-const warnedOf = new Set<string>();
+const OF_REQUEST = [
+  "body",
+  "cache",
+  "credentials",
+  "duplex",
+  "headers",
+  "integrity",
+  "keepalive",
+  "method",
+  "mode",
+  "priority",
+  "redirect",
+  "referrer",
+  "referrerPolicy",
+  "signal",
+  "window",
+];
+/** What the `fetch` of Node, Deno, Bun, Next or Cloudflare takes. A `Request` may drop these, so each try gets them too. */
+const OF_RUNTIMES = ["dispatcher", "agent", "client", "proxy", "tls", "next", "cf"];
 
 /** A timer set for longer fires at once. */
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 export function settingsFrom(init: IdempotentRequestInit): Settings {
   const { retries = 8, retryForMs = 120_000, timeoutMs = 35_000, backoffMs = 250, fetch = globalThis.fetch } = init;
-  warnOfUnknownOptions(init);
+  refuseUnknownOptions(init);
   for (const [name, value] of Object.entries({ retries, retryForMs, timeoutMs, backoffMs })) {
     const least = name === "timeoutMs" ? 1 : 0;
     if (!Number.isInteger(value) || value < least || value > LONGEST_TIMER_MS) {
       throw new TypeError(`\`${name}\` must be a whole number from ${least} to ${LONGEST_TIMER_MS}.`);
     }
   }
-  return { retries, retryForMs, timeoutMs, backoffMs, fetch };
+  const ofRuntime = Object.fromEntries(Object.entries(init).filter(([name]) => OF_RUNTIMES.includes(name)));
+  const send: Settings["fetch"] = (request, { signal }) => fetch(request, { ...ofRuntime, signal });
+  return { retries, retryForMs, timeoutMs, backoffMs, fetch: send };
 }
 
 /** `idempotencyKey` for `key` would otherwise give each call a random key, without a word. */
-function warnOfUnknownOptions(init: object): void {
-  for (const name of Object.keys(init)) {
-    if ([...OWN, ...OF_FETCH].includes(name) || name in Request.prototype || warnedOf.has(name)) continue;
-    warnedOf.add(name);
+function refuseUnknownOptions(init: object): void {
+  for (const [name, value] of Object.entries(init)) {
+    if (value === undefined || [...OWN, ...OF_REQUEST, ...OF_RUNTIMES].includes(name)) continue;
     const likeness = (own: string): number =>
       [...own.slice(1)].filter((_, at) => name.toLowerCase().includes(own.toLowerCase().slice(at, at + 2))).length /
       own.length;
     const nearest = OWN.reduce((best, own) => (likeness(own) > likeness(best) ? own : best));
     const hint = likeness(nearest) > 0.3 ? ` Did you mean \`${nearest}\`?` : "";
-    console.warn(`idempotentFetch has no option ${JSON.stringify(name)}.${hint}`);
+    throw new TypeError(
+      `idempotentFetch has no option ${JSON.stringify(name)}.${hint} If your runtime takes it, add it in the \`fetch\` option.`,
+    );
   }
 }

@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import type { IncomingMessage, RequestListener, ServerResponse } from "node:http";
-import type { Untyped } from "../base/checks.ts";
+import { checkChoice, refuseUnknownOptions, type Untyped } from "../base/checks.ts";
 import { httpApiEvent, restApiEvent } from "../testing/events.ts";
 import { type Lambda, type LocalFunction, lambdaOf } from "./lambda.ts";
 import { type Listening, listenForClients } from "./listen.ts";
@@ -73,11 +73,20 @@ const HOW_TO_SIGN_IN = "Send `Authorization: Bearer NAME`, with any name, and an
  * ```
  */
 export async function startGateway(routes: LocalRoutes, options: GatewayOptions = {}): Promise<Listening> {
+  checkGatewayOptions(options);
   return listenForClients(gateway(routes, options), options.port);
 }
 
+export function checkGatewayOptions(options: GatewayOptions, alsoKnown: string[] = []): void {
+  refuseUnknownOptions(options, ["port", "api", "print", ...alsoKnown]);
+  checkChoice("api", options.api, ["http", "rest"]);
+}
+
 export function gateway(routes: LocalRoutes, { api, print = console.log }: GatewayOptions): RequestListener {
-  const served = Object.entries(routes).map(([key, given]) => ({ ...routeOf(key), ...lambdaOf(key, given) }));
+  const served = Object.entries(routes).map(([key, given]) => ({
+    ...routeOf(key),
+    ...lambdaOf(key, given, ["isOpen"]),
+  }));
   return async (request, response) => {
     try {
       send(await answer(request, served, api), request, response);

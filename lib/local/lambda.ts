@@ -1,4 +1,4 @@
-import { checkNumber, type Untyped } from "../base/checks.ts";
+import { checkNumber, refuseUnknownOptions, type Untyped } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import { within } from "../base/time.ts";
 import { lambdaContext } from "../testing/events.ts";
@@ -23,12 +23,18 @@ export interface Lambda<Settings> {
   invoke(event: unknown): Promise<Untyped>;
 }
 
-export function lambdaOf<Settings>(listedAs: string, given: LocalFunction<Settings>): Lambda<Settings> {
+/** `known` names the settings that this kind of function has besides. */
+export function lambdaOf<Settings>(
+  listedAs: string,
+  given: LocalFunction<Settings>,
+  known: string[] = [],
+): Lambda<Settings> {
   const settings = (typeof given === "function" ? { handler: given } : (given ?? {})) as FunctionSettings & Settings;
   const { handler, name = listedAs, timeoutSeconds = 30 } = settings;
   if (typeof handler !== "function") {
     throw new IdempotencyError("invalid_options", `${JSON.stringify(listedAs)} needs a handler. Is it exported?`);
   }
+  refuseUnknownOptions(settings, ["handler", "name", "timeoutSeconds", ...known]);
   checkNumber("timeoutSeconds", timeoutSeconds, 0.001);
   const timeoutMs = timeoutSeconds * 1000;
   return {

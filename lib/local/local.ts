@@ -1,4 +1,5 @@
 import type { RequestListener } from "node:http";
+import { refuseUnknownOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import {
   type DynamoDbLocal,
@@ -6,12 +7,12 @@ import {
   startDynamoDbLocal,
 } from "../testing/dynamodb/dynamodb-local.ts";
 import { awsStandIn } from "./events/aws.ts";
-import { LocalQueue } from "./events/queue.ts";
-import { type GatewayOptions, gateway } from "./gateway.ts";
+import { CONSUMER_SETTINGS, LocalQueue } from "./events/queue.ts";
+import { checkGatewayOptions, type GatewayOptions, gateway } from "./gateway.ts";
 import { lambdaOf } from "./lambda.ts";
 import { listen, listenForClients } from "./listen.ts";
 import { type Poller, poll } from "./poll.ts";
-import { checkService, type LocalService, outboxOf, scheduleOf } from "./service.ts";
+import { type LocalService, outboxOf, scheduleOf } from "./service.ts";
 
 /**
  * Those of `startDynamoDbLocal` and of `startGateway`. With a `dataFolder`, `tablePrefix` defaults to none.
@@ -64,7 +65,8 @@ export interface Local {
  * ```
  */
 export async function startLocal(options: LocalOptions = {}): Promise<Local> {
-  const { print = console.log, dataFolder, tablePrefix = dataFolder && "" } = options;
+  checkGatewayOptions(options, ["endpoint", "dataFolder", "tablePrefix", "tables", "stack"]);
+  const { print = console.log, endpoint, dataFolder, tablePrefix = dataFolder && "", tables, stack } = options;
   const started: { stop(): Promise<void> }[] = [];
   function keep<Part extends (typeof started)[number]>(part: Part): Part {
     started.push(part);
@@ -84,7 +86,9 @@ export async function startLocal(options: LocalOptions = {}): Promise<Local> {
   });
   // The port is taken first, to fail early if it is in use.
   const { url } = keep(await listenForClients(async (...exchange) => (await opened)(...exchange), options.port));
-  const dynamoDb = keep(await startDynamoDbLocal({ ...options, tablePrefix }).catch(stopAndThrow));
+  const dynamoDb = keep(
+    await startDynamoDbLocal({ endpoint, dataFolder, tablePrefix, tables, stack }).catch(stopAndThrow),
+  );
   const queues: LocalQueue[] = [];
   const aws = keep(await listen(awsStandIn(queues)).catch(stopAndThrow));
   Object.assign(process.env, dynamoDb.env, { AWS_ENDPOINT_URL_EVENTBRIDGE: aws.url, AWS_ENDPOINT_URL_SQS: aws.url });
@@ -93,10 +97,10 @@ export async function startLocal(options: LocalOptions = {}): Promise<Local> {
   const eventPath: Poller[] = [];
 
   async function serve(service: LocalService, onReady: (listener: RequestListener) => void): Promise<void> {
-    checkService(service);
+    refuseUnknownOptions(service, ["routes", "consumers", "schedules", "publisher"]);
     const listener = gateway(service.routes ?? {}, options);
     for (const [name, given] of Object.entries(service.consumers ?? {})) {
-      queues.push(new LocalQueue(name, lambdaOf(name, given), dataFolder, print));
+      queues.push(new LocalQueue(name, lambdaOf(name, given, CONSUMER_SETTINGS), dataFolder, print));
     }
     const schedules = Object.entries(service.schedules ?? {}).map(([name, given]) => scheduleOf(name, given));
     const { publish, sweepers } = await outboxOf(service, dynamoDb);

@@ -1,5 +1,4 @@
 import { checkNumber } from "../base/checks.ts";
-import { IdempotencyError } from "../base/errors.ts";
 import { outboxPublisher } from "../outbox/publisher.ts";
 import { eventBridgeSink } from "../outbox/sinks/eventbridge.ts";
 import { outboxSweeper } from "../outbox/sweeper.ts";
@@ -50,14 +49,8 @@ export interface Schedule {
 
 const SWEEP_EVERY_SECONDS = 15;
 
-export function checkService(service: LocalService): void {
-  const known = ["routes", "consumers", "schedules", "publisher"];
-  const unknown = Object.keys(service).find((name) => !known.includes(name));
-  if (unknown) throw new IdempotencyError("invalid_options", `\`serve\` takes ${known.join(", ")}; not ${unknown}.`);
-}
-
 export function scheduleOf(name: string, given: LocalFunction<ScheduleSettings>): Schedule {
-  const { invoke, settings } = lambdaOf(name, given);
+  const { invoke, settings } = lambdaOf(name, given, ["everySeconds"]);
   const { everySeconds = 5 } = settings;
   checkNumber("everySeconds", everySeconds, 0.001);
   return {

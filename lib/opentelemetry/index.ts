@@ -8,6 +8,7 @@ import {
   type TracerProvider,
   trace,
 } from "@opentelemetry/api";
+import { refuseUnknownOptions } from "../base/checks.ts";
 import { type TraceContext, type Tracer, traceContext } from "../base/trace.ts";
 
 export type { Tracer };
@@ -39,7 +40,9 @@ export interface OpenTelemetryTracerOptions {
  * export const handler = idempotent(async () => ({ statusCode: 201 }), { tracer: openTelemetryTracer() });
  * ```
  */
-export function openTelemetryTracer({ provider = trace }: OpenTelemetryTracerOptions = {}): Tracer {
+export function openTelemetryTracer(options: OpenTelemetryTracerOptions = {}): Tracer {
+  refuseUnknownOptions(options, ["provider"]);
+  const { provider = trace } = options;
   return {
     start(name, carried, attributes) {
       const active = trace.getSpanContext(context.active());

@@ -1,3 +1,4 @@
+import { refuseUnknownOptions } from "../base/checks.ts";
 import { type BacklogStatus, EventTable, type OutboxItem, type OutboxTableOptions } from "./table.ts";
 
 // What an operator does to the outbox.
@@ -20,7 +21,7 @@ export async function* listBacklog(
   status: BacklogStatus,
   options: OutboxTableOptions = {},
 ): AsyncGenerator<OutboxItem> {
-  const table = new EventTable(options);
+  const table = tableOf(options);
   for await (const keys of table.backlog(status, KEYS_PER_SHARD)) {
     while (keys.length) {
       const items = await table.read(keys.splice(0, LISTED_AT_ONCE).map(({ id }) => id));
@@ -31,7 +32,7 @@ export async function* listBacklog(
 
 /** In any status and no order. An event that has expired is left out. */
 export function readEvents(ids: string[], options: OutboxTableOptions = {}): Promise<OutboxItem[]> {
-  return new EventTable(options).read(ids);
+  return tableOf(options).read(ids);
 }
 
 /**
@@ -45,5 +46,10 @@ export function readEvents(ids: string[], options: OutboxTableOptions = {}): Pro
  * ```
  */
 export function redriveEvent(id: string, options: OutboxTableOptions = {}): Promise<boolean> {
-  return new EventTable(options).markPending(id);
+  return tableOf(options).markPending(id);
+}
+
+function tableOf(options: OutboxTableOptions): EventTable {
+  refuseUnknownOptions(options, ["client", "outboxTable"]);
+  return new EventTable(options);
 }

@@ -34,7 +34,6 @@ export class Dispatch {
     this.table = new EventTable(settings, this.#invocation.remainingMs);
     this.#settings = settings;
     this.#sweptAtMs = sweptAtMs;
-    settings.warn(settings.ignored);
   }
 
   /** Time is up, or the sink of events is down and nothing has been seen that goes elsewhere. */

@@ -1,11 +1,11 @@
-import { checkNumber, unknownOptions } from "../base/checks.ts";
+import { checkReportOption } from "../base/batch-reports.ts";
+import { checkNumber, refuseUnknownOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
 import type { OutboxObservation } from "../base/observe.ts";
 import type { Tracer } from "../base/trace.ts";
 import { type ForwardClients, type ForwardingSinks, forwardingSinks } from "./sinks/forwarded.ts";
 import type { Sink } from "./sinks/sink.ts";
 import type { OutboxTableOptions } from "./table.ts";
-import { type Warnings, warningsFor } from "./warnings.ts";
 
 /**
  * The options of `outboxPublisher`, which `outboxSweeper` takes too.
@@ -28,23 +28,39 @@ export interface OutboxOptions extends OutboxTableOptions {
   timeoutMs?: number;
   /** How long a sent event stays in the table, where it can be read and redriven. Default: 7 days. */
   keepSentSeconds?: number;
-  /** Told of every event that is sent, fails or is parked. Default: a warning on the console for the last two. */
+  /**
+   * Whether the mapping has `ReportBatchItemFailures`. With `false`, one failure throws, and the whole batch comes again.
+   * Default: what `IDEMPOTENCY_REPORT_BATCH_ITEM_FAILURES` says, which `Outbox` sets. On Lambda one of them must say.
+   */
+  reportBatchItemFailures?: boolean;
+  /** Told of every event that is sent, fails or is parked. Default: a line on the console for the last two. */
   observe?: (observation: OutboxObservation) => unknown;
   /** Opens a span for each send, in the trace of the request that emitted the event. Default: none. */
   tracer?: Tracer;
 }
 
 export type OutboxSettings = OutboxOptions &
-  Warnings &
   Required<Pick<OutboxOptions, "maxFailures" | "timeoutMs" | "keepSentSeconds" | "observe">> & {
     forwardingSinks: ForwardingSinks;
   };
 
 /** With the sweeper's own, since the two handlers often share one object. */
-const KNOWN =
-  "sink forwardClients maxFailures timeoutMs keepSentSeconds minAgeSeconds observe tracer client outboxTable";
+const KNOWN = [
+  "sink",
+  "forwardClients",
+  "maxFailures",
+  "timeoutMs",
+  "keepSentSeconds",
+  "reportBatchItemFailures",
+  "minAgeSeconds",
+  "observe",
+  "tracer",
+  "client",
+  "outboxTable",
+];
 
 export function outboxSettings(options: OutboxOptions): OutboxSettings {
+  refuseUnknownOptions(options, KNOWN);
   const { sink, maxFailures = 8, timeoutMs = 5000, keepSentSeconds = 7 * 86_400, observe = logFailures } = options;
   if (typeof sink !== "function" && typeof sink?.send !== "function") {
     throw new IdempotencyError("invalid_options", "`sink` must be a function, or a sink such as `sqsSink(...)`.");
@@ -52,17 +68,13 @@ export function outboxSettings(options: OutboxOptions): OutboxSettings {
   checkNumber("maxFailures", maxFailures, 1);
   checkNumber("timeoutMs", timeoutMs, 1);
   checkNumber("keepSentSeconds", keepSentSeconds, 0);
+  checkReportOption(options.reportBatchItemFailures);
   const { forwardClients } = options;
-  const warnings = warningsFor(
-    observe,
-    unknownOptions(options, KNOWN.split(" ")),
-    unknownOptions(forwardClients, ["sqs", "sns", "eventBridge"]),
-    typeof sink === "function" ? undefined : sink.warning,
-  );
+  refuseUnknownOptions(forwardClients, ["sqs", "sns", "eventBridge"]);
   const chosen = { maxFailures, timeoutMs, keepSentSeconds, observe };
-  return { ...options, ...chosen, ...warnings, forwardingSinks: forwardingSinks(forwardClients) };
+  return { ...options, ...chosen, forwardingSinks: forwardingSinks(forwardClients) };
 }
 
 export function logFailures(seen: OutboxObservation): void {
-  if (/_(failed|parked|dropped)$|^warning$/.test(seen.type)) console.warn(JSON.stringify({ outbox: seen }));
+  if (/_(failed|parked|dropped)$/.test(seen.type)) console.warn(JSON.stringify({ outbox: seen }));
 }

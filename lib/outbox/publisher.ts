@@ -1,5 +1,8 @@
 import type { DynamoDBBatchResponse, DynamoDBStreamEvent } from "aws-lambda";
+import { areReportsRead } from "../base/batch-reports.ts";
+import { invalidOptions } from "../base/checks.ts";
 import type { LambdaContext } from "../base/invocation.ts";
+import { batchReport } from "./batch-report.ts";
 import { Dispatch } from "./dispatch.ts";
 import { type OutboxOptions, outboxSettings } from "./options.ts";
 
@@ -7,13 +10,16 @@ import { type OutboxOptions, outboxSettings } from "./options.ts";
 const STREAM_TRIES = 3;
 
 /**
- * The handler for the outbox table's stream. Its mapping needs `ReportBatchItemFailures`.
+ * The handler for the outbox table's stream. Without the `Outbox` construct, pass `reportBatchItemFailures`.
  *
  * @example
  * ```ts
  * import { eventBridgeSink, outboxPublisher } from "lambda-idempotency-kit/outbox";
  *
- * export const handler = outboxPublisher({ sink: eventBridgeSink({ eventBusName: "shop" }) });
+ * export const handler = outboxPublisher({
+ *   sink: eventBridgeSink({ eventBusName: "shop" }),
+ *   reportBatchItemFailures: true,
+ * });
  * ```
  */
 export function outboxPublisher(
@@ -22,7 +28,9 @@ export function outboxPublisher(
   const settings = outboxSettings(options);
   return async ({ Records }, context) => {
     const dispatch = new Dispatch(settings, context);
-    settings.warn(otherTableWarning(Records[0]?.eventSourceARN, dispatch.table.name));
+    const streamArn = Records[0]?.eventSourceARN;
+    refuseOtherTable(streamArn, dispatch.table.name);
+    const isReportRead = Records.length > 0 && areReportsRead(settings.reportBatchItemFailures, streamArn, context);
     const inserts = Records.flatMap(({ eventName, dynamodb }) => {
       const id = eventName === "INSERT" && (dynamodb?.Keys ?? dynamodb?.NewImage)?.pk?.S;
       return id ? [{ id, itemIdentifier: `${dynamodb?.SequenceNumber}` }] : [];
@@ -38,15 +46,17 @@ export function outboxPublisher(
       const fate = fates.get(pk);
       if (fate === "unsettled" || (fate === "failed" && failures + 1 < STREAM_TRIES)) toRetry.add(pk);
     }
-    return {
-      batchItemFailures: inserts.filter(({ id }) => toRetry.has(id)).map(({ itemIdentifier }) => ({ itemIdentifier })),
-    };
+    const failedIds = inserts.filter(({ id }) => toRetry.has(id)).map(({ itemIdentifier }) => itemIdentifier);
+    return batchReport(failedIds, isReportRead);
   };
 }
 
 /** The publisher reads each event from its table, and would take one from another table's stream for deleted. */
-function otherTableWarning(streamArn: string | undefined, table: string): string | undefined {
+function refuseOtherTable(streamArn: string | undefined, table: string): void {
   const streamed = /:table\/([^/]+)\/stream\//.exec(streamArn ?? "")?.[1];
-  if (!streamed || streamed === table.split("/").at(-1)) return undefined;
-  return `The stream is that of ${streamed}, but events are read from ${table}. Set OUTBOX_TABLE, or \`outboxTable\`.`;
+  if (!streamed || streamed === table.split("/").at(-1)) return;
+  throw invalidOptions(
+    `The stream is that of ${streamed}, but events are read from ${JSON.stringify(table)}. ` +
+      `Set OUTBOX_TABLE, or \`outboxTable\`, to "${streamed}", or map the publisher to the outbox's own stream.`,
+  );
 }

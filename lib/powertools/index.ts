@@ -1,5 +1,6 @@
 import type { Logger } from "@aws-lambda-powertools/logger";
 import type { Metrics } from "@aws-lambda-powertools/metrics";
+import { refuseUnknownOptions } from "../base/checks.ts";
 import { metric, type Observation, type OutboxObservation, type ResumerObservation } from "../base/observe.ts";
 
 /**
@@ -78,7 +79,9 @@ const RETRY: [string, Level] = ["IdempotencyRetry", "info"];
  * export const handler = idempotent(async () => ({ statusCode: 201 }), { observe });
  * ```
  */
-export function powertoolsObserver({ logger, metrics }: PowertoolsObserverOptions): (seen: Seen) => void {
+export function powertoolsObserver(options: PowertoolsObserverOptions): (seen: Seen) => void {
+  refuseUnknownOptions(options, ["logger", "metrics"]);
+  const { logger, metrics } = options;
   return (seen) => {
     const isRetry = seen.type === "takeover" && seen.transition === "failed->processing";
     const [counter, level] = isRetry ? RETRY : REPORTS[seen.type];
@@ -86,10 +89,23 @@ export function powertoolsObserver({ logger, metrics }: PowertoolsObserverOption
     // Nothing is kept on either object between calls, since many invocations can share them.
     // An error's message may quote a body.
     logger?.[level](`${subject} ${seen.type}`, { [subject]: { ...seen, error: undefined } });
-    metrics?.singleMetric().addMetric(counter, "Count", 1);
-    if (metrics) metric.isWritten = true;
+    const single = metrics?.singleMetric();
+    if (single && reachesDashboard(single)) metric.isWritten = true;
+    single?.addMetric(counter, "Count", 1);
     for (const measure of measuresOf(seen)) metrics?.singleMetric().addMetric(...measure);
   };
+}
+
+/** Under another namespace, service or dimension the alarms would see nothing, so the kit must write its own line too. */
+function reachesDashboard(metrics: Pick<Metrics, "serializeMetrics">): boolean {
+  const line = process.env.IDEMPOTENCY_METRIC;
+  if (!line) return false;
+  return namesIn(JSON.parse(line.replace("<t>", "0"))) === namesIn(metrics.serializeMetrics());
+}
+
+function namesIn({ _aws, service }: ReturnType<Metrics["serializeMetrics"]>): string {
+  const [directive] = _aws.CloudWatchMetrics;
+  return JSON.stringify([directive?.Namespace, directive?.Dimensions, service]);
 }
 
 function measuresOf(seen: Seen): Measure[] {

@@ -29,7 +29,7 @@ export interface ResumerOptions {
   maxAgeSeconds?: number;
   /** How many requests run at once. Default: 1, as on Lambda, where a module can keep one request's state. */
   concurrency?: number;
-  /** Default: a warning on the console for each failure. */
+  /** Default: a line on the console for each failure. */
   observe?: (observation: ResumerObservation) => unknown;
 }
 

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { App, Stack } from "aws-cdk-lib";
-import { Annotations, Match, Template } from "aws-cdk-lib/assertions";
+import { Template } from "aws-cdk-lib/assertions";
 import { Code, Function as LambdaFunction, Runtime } from "aws-cdk-lib/aws-lambda";
 import { Topic } from "aws-cdk-lib/aws-sns";
 import { Queue } from "aws-cdk-lib/aws-sqs";
@@ -118,13 +118,16 @@ test.each(["before", "after"])("watching a function of a stack made %s the dashb
   Template.fromStack(second).resourcePropertiesCountIs("AWS::CloudWatch::Alarm", { Namespace: "AWS/Lambda" }, 2);
 });
 
-test("a setting that would leave an alarm dead, or change none, is warned of", () => {
+test("a setting that would leave an alarm dead, or change none, is refused", () => {
   const stack = new Stack(undefined, "Orders");
+  const dashboard = (id, props) => new IdempotencyDashboard(stack, id, props);
+  const backlog = { metricName: "HeldKeys", description: "Ours." };
+  expect(() => dashboard("A", { thresholds: { OutboxAge: 1 } })).toThrow(/`thresholds.OutboxAge`.*`hasOutbox: true`/);
+  expect(() => dashboard("B", { backlogs: [backlog] })).toThrow("an alarm named HeldKeys already");
+  expect(() => dashboard("C", { backlogs: [{ ...backlog, treshold: 5 }] })).toThrow(/`treshold`.*`threshold`/);
+  expect(() => dashboard("D", { outbox: true })).toThrow(/`outbox`.*`hasOutbox`/);
+
   const fn = functionIn(stack);
-  const backlogs = [{ metricName: "HeldKeys", description: "Ours." }];
-  new IdempotencyDashboard(stack, "One", { thresholds: { OutboxAge: 1 }, backlogs }).watch(fn);
-  new IdempotencyDashboard(stack, "Other", { service: "other" }).watch(fn);
-  for (const text of ["thresholds.OutboxAge", "backlog HeldKeys", "reports only to this dashboard"]) {
-    Annotations.fromStack(stack).hasWarning("*", Match.stringLikeRegexp(text));
-  }
+  for (const id of ["One", "Same"]) dashboard(id).watch(fn);
+  expect(() => dashboard("Other", { service: "other" }).watch(fn)).toThrow("the same `namespace` and `service`");
 });

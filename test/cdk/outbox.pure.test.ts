@@ -2,12 +2,12 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { App, Duration, Stack } from "aws-cdk-lib";
-import { Annotations, Match } from "aws-cdk-lib/assertions";
+import { Template } from "aws-cdk-lib/assertions";
 import { EventBus } from "aws-cdk-lib/aws-events";
 import { Code, Function as LambdaFunction, Runtime } from "aws-cdk-lib/aws-lambda";
 import { Topic } from "aws-cdk-lib/aws-sns";
 import { Queue } from "aws-cdk-lib/aws-sqs";
-import { Outbox, OutboxConsumer } from "lambda-idempotency-kit/cdk";
+import { IdempotencyStore, Outbox, OutboxConsumer, OutboxTable } from "lambda-idempotency-kit/cdk";
 import { afterAll, describe, expect, test, vi } from "vitest";
 import { allows, grantsOf } from "../support/cloud/iam.ts";
 import { resolveTemplates } from "../support/cloud/templates.ts";
@@ -138,18 +138,51 @@ describe("a consumer", () => {
   });
 });
 
-test("a prop that does nothing, and a set-up that splits events between outboxes, get a warning", () => {
+describe("a mapping that reads reports is declared to its function", () => {
+  const VARIABLE = "IDEMPOTENCY_REPORT_BATCH_ITEM_FAILURES";
+
+  test("by its ARN, for the publisher and for consumers in any stack", () => {
+    const mappings = cloud.all("Lambda::EventSourceMapping");
+    expect(mappings).toHaveLength(3);
+    for (const { FunctionName, EventSourceArn } of mappings) {
+      expect(cloud.find(FunctionName).Environment.Variables[VARIABLE]).toBe(EventSourceArn);
+    }
+  });
+
+  test("beside its other mappings and its own declaration, through an alias too", () => {
+    const { stack, outbox } = withOutbox();
+    const fn = functionIn(stack, "Both").addEnvironment(VARIABLE, "arn:own");
+    const arns = [fn, fn.addAlias("live")].map(
+      (handler, at) => new OutboxConsumer(stack, `Consumer${at}`, { outbox, handler }).queue.queueArn,
+    );
+    Template.fromStack(stack).hasResourceProperties("AWS::Lambda::Function", {
+      Environment: { Variables: { [VARIABLE]: stack.resolve(["arn:own", ...arns].join(",")) } },
+    });
+  });
+});
+
+test("a prop that would do nothing is refused", () => {
   const { stack, outbox } = withOutbox();
   const queue = new Queue(stack, "Queue");
-  const second = new Outbox(stack, "Second", { queue, eventSource: "unused", logretention: 1 });
-  new Outbox(stack, "Third", { queue, table: outbox.table });
-  new OutboxConsumer(stack, "Typo", { outbox, eventType: "paid" });
-  const fn = functionIn(stack, "Both");
-  for (const one of [outbox, second]) one.grant(fn);
-  const warnings = Annotations.fromStack(stack).findWarning("*", Match.anyValue());
-  const about = (path) => warnings.flatMap(({ id, entry }) => (id === `/Other/${path}` ? [entry.data] : [])).join();
-  expect(about("Outbox")).toBe("");
-  expect(about("Second")).toMatch(/logretention.*logRetention.*`eventSource` does nothing.*only one outbox/);
-  expect(about("Third")).toContain("shares its table with Other/Outbox");
-  expect(about("Typo")).toMatch(/eventType.*eventTypes/);
+  expect(() => new Outbox(stack, "A", { queue, logretention: 1 })).toThrow(/`logretention`.*`logRetention`/);
+  expect(() => new Outbox(stack, "B", { queue, eventSource: "unused" })).toThrow("has no `eventSource`");
+  expect(() => new OutboxConsumer(stack, "C", { outbox, eventType: "paid" })).toThrow(/`eventType`.*`eventTypes`/);
+  expect(() => new OutboxTable(stack, "D", { name: "events" })).toThrow(/`name`.*`tableName`/);
+  expect(() => new IdempotencyStore(stack, "E", { removal: "destroy" })).toThrow(/`removal`.*`removalPolicy`/);
+  const resume = () => new IdempotencyStore(stack, "F").resume(functionIn(stack, "Resume"), { topic: {} });
+  expect(resume).toThrow(/`topic`.*`alarmTopic`/);
+});
+
+test("a set-up that would split events or keys, or lose a message, is refused", () => {
+  const { stack, outbox } = withOutbox();
+  const queue = new Queue(stack, "Queue");
+  expect(() => new Outbox(stack, "A", { queue, table: outbox.table })).toThrow("shares its table with Other/Outbox");
+
+  const [fn, store] = [functionIn(stack, "Both"), new IdempotencyStore(stack, "Keys")];
+  for (const construct of [outbox, store, outbox, store]) construct.grant(fn);
+  expect(() => new Outbox(stack, "B", { queue }).grant(fn)).toThrow("emits to Other/Outbox");
+  expect(() => new IdempotencyStore(stack, "C").grant(fn)).toThrow("keeps its keys in Other/Keys");
+
+  const patient = { outbox, visibilityTimeout: Duration.hours(12), maxReceiveCount: 14 };
+  expect(() => new OutboxConsumer(stack, "D", patient)).toThrow("Set `maxReceiveCount` to 13 or less");
 });

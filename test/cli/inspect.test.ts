@@ -65,7 +65,7 @@ describe("one term", () => {
     await expect(post(handler, { key: "story" })).rejects.toThrow();
     await post(handler, { key: "story" });
     expect((await command(["inspect", "story"])).out).toMatch(/"paid" {2}not sent yet/);
-    await outboxSweeper({ ...options, sink() {}, minAgeSeconds: 0 })();
+    await outboxSweeper({ client: options.client, outboxTable: options.outboxTable, sink() {}, minAgeSeconds: 0 })();
 
     const { out } = await command(["inspect", "story"]);
     const [{ fingerprint, expiresAt }] = await recordsFor("story");

@@ -11,7 +11,8 @@ import { passTime, post } from "../support/kit.ts";
 import { setUpOperator } from "../support/operator.ts";
 
 const fail = () => Promise.reject(new TypeError());
-const sweep = ({ options }, sink) => outboxSweeper({ ...options, sink, minAgeSeconds: 0, maxFailures: 1 })();
+const sweep = ({ options: { client, outboxTable } }, sink) =>
+  outboxSweeper({ client, outboxTable, sink, minAgeSeconds: 0, maxFailures: 1 })();
 
 test("stuck lists what needs attention, and nothing that is healthy", async () => {
   const { command, json, hang, order, protect, local } = await setUpOperator();

@@ -200,16 +200,22 @@ describe("an answer to a retry that may not come from the kit", () => {
   });
 });
 
-test("an option that does not exist gets one warning, with the nearest", async () => {
-  const warn = vi.spyOn(console, "warn").mockImplementation(() => {});
-  const init = { fetch: async () => new Response(), cache: "no-store", idempotencyKey: "a", timeout: 5, maxRetries: 1 };
-  for (const _ of [1, 2]) await idempotentFetch("http://127.0.0.1/", { ...order, ...init });
-  expect(warn.mock.calls.flat()).toEqual([
-    'idempotentFetch has no option "idempotencyKey". Did you mean `key`?',
-    'idempotentFetch has no option "timeout". Did you mean `timeoutMs`?',
-    'idempotentFetch has no option "maxRetries". Did you mean `retries`?',
-  ]);
-  warn.mockRestore();
+test.for([
+  [{ idempotencyKey: "a" }, 'no option "idempotencyKey". Did you mean `key`?'],
+  [{ timeout: 5 }, 'no option "timeout". Did you mean `timeoutMs`?'],
+  [{ maxRetries: 1 }, 'no option "maxRetries". Did you mean `retries`?'],
+  [{ json: {} }, 'no option "json".'],
+])("%j is refused before anything is sent", async ([init, message]) => {
+  const fetch = vi.fn();
+  await expect(idempotentFetch("http://127.0.0.1/", { ...order, ...init, fetch })).rejects.toThrow(message);
+  expect(fetch).not.toHaveBeenCalled();
+});
+
+test("the standard's options and a runtime's own reach `fetch`", async () => {
+  const fetch = vi.fn(async () => new Response());
+  const next = { revalidate: 0 };
+  await idempotentFetch("http://127.0.0.1/", { ...order, cache: "no-store", next, unset: undefined, fetch });
+  expect(fetch.mock.calls).toMatchObject([[{ cache: "no-store" }, { next }]]);
 });
 
 describe("pauses", () => {

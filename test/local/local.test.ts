@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { ListQueuesCommand, SendMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { idempotent, idempotentBatch } from "lambda-idempotency-kit";
-import { startLocal } from "lambda-idempotency-kit/local";
+import { startGateway, startLocal } from "lambda-idempotency-kit/local";
 import { outboxPublisher, sqsSink } from "lambda-idempotency-kit/outbox";
 import { emittedEvents } from "lambda-idempotency-kit/testing";
 import { beforeEach, expect, onTestFinished, test, vi } from "vitest";
@@ -41,10 +41,13 @@ const typesIn = ({ Records }) => Records.map(({ body }) => JSON.parse(body)["det
 test("a request's events reach the consumers of their types once, and so do the events that those emit", async () => {
   const local = await start();
   const all = [];
-  const note = idempotentBatch((_record, { idempotency: once }) => {
-    once.put({ TableName: process.env.NOTES_TABLE, Item: { id: randomUUID(), ...once.input.data } });
-    once.emit("noted", {});
-  });
+  const note = idempotentBatch(
+    (_record, { idempotency: once }) => {
+      once.put({ TableName: process.env.NOTES_TABLE, Item: { id: randomUUID(), ...once.input.data } });
+      once.emit("noted", {});
+    },
+    { operation: "note" },
+  );
   await local.serve({
     routes,
     consumers: { Notes: { handler: note, eventTypes: ["paid"] }, All: (event) => void all.push(...typesIn(event)) },
@@ -56,6 +59,25 @@ test("a request's events reach the consumers of their types once, and so do the 
   expect(await scan(local.dynamoDb, process.env.NOTES_TABLE)).toMatchObject([{ text: "😀\uffff" }]);
   expect(all.sort()).toEqual(["noted", "other", "paid"]);
   expect(printed).toContain("POST /events 201 replayed");
+});
+
+test("a consumer's report is read without a declaration, even where the environment looks like Lambda's", async () => {
+  vi.stubEnv("AWS_LAMBDA_FUNCTION_NAME", "inherited");
+  onTestFinished(() => vi.unstubAllEnvs());
+  const local = await start();
+  function handle(_record, { idempotency: once }) {
+    if (once.input.type === "poison") throw new Error("poison");
+  }
+  await local.serve({ routes, consumers: { Q: idempotentBatch(handle, { operation: "handle", onError() {} }) } });
+  await post(local, ["paid", "poison"]);
+  await local.drain();
+  expect(printed.filter((line) => line.startsWith("Q failed"))).toHaveLength(1);
+});
+
+test("an option that would be ignored is refused before anything starts", async () => {
+  await expect(start({ dataDir: "data" })).rejects.toThrow(/`dataDir`.*`dataFolder`/);
+  await expect(start({ api: "REST" })).rejects.toThrow("`api` must be http or rest");
+  await expect(startGateway({}, { ports: 0 })).rejects.toThrow(/`ports`.*`port`/);
 });
 
 test("a request that comes before `serve` waits for it", async () => {
@@ -153,7 +175,10 @@ test.each([
   [{ routes: { "/events": emit } }, "is not a route such as"],
   [{ routes: { "POST /events": undefined } }, '"POST /events" needs a handler'],
   [{ consumers: { Q: { handler: emit, batchSize: 0 } } }, "batchSize"],
-  [{ consumer: {} }, "not consumer"],
+  [{ consumer: {} }, /`consumer`.*`consumers`/],
+  [{ consumers: { Q: { handler: emit, eventType: "paid" } } }, /`eventType`.*`eventTypes`/],
+  [{ routes: { "POST /events": { handler: emit, open: true } } }, /`open`.*`isOpen`/],
+  [{ schedules: { Tick: { handler: emit, every: 1 } } }, /`every`.*`everySeconds`/],
 ])("%j is refused, and leaves nothing running", async (service, reason) => {
   const local = await start();
   await expect(local.serve(service)).rejects.toThrow(reason);

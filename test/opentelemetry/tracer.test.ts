@@ -99,3 +99,7 @@ describe("with an SDK", () => {
     expect(spans[answers.indexOf("201 replayed")].status.code).toBe(SpanStatusCode.UNSET);
   });
 });
+
+test("an option that does not exist is refused", () => {
+  expect(() => openTelemetryTracer({ tracerProvider: {} })).toThrow(/`tracerProvider`.*`provider`/);
+});

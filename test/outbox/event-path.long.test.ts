@@ -86,7 +86,7 @@ test("1,000 committed requests have one effect each, through kills, failures, po
   const sweep = outboxSweeper(outbox);
   while ((await sweep()).failed);
   const parked = [];
-  for await (const { event } of listBacklog("parked", kit.outbox)) parked.push(JSON.parse(event).data);
+  for await (const { event } of listBacklog("parked", kit.backlog)) parked.push(JSON.parse(event).data);
   expect(parked).toEqual([POISON]);
   isMended = true;
   do passTime(3_600_000);
@@ -100,7 +100,7 @@ test("1,000 committed requests have one effect each, through kills, failures, po
         UpdateExpression: "ADD effects :one",
         ExpressionAttributeValues: { ":one": 1 },
       }),
-    { ...kit.options, concurrency: 10 },
+    { ...kit.options, operation: "count", concurrency: 10 },
   );
   const records = (await sqs.drain(queueUrl)).map(({ Body }) => sqsRecord(Body));
   expect(records.length).toBeGreaterThan(COMMITTED);

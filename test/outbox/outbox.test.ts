@@ -40,7 +40,7 @@ const numbers = (count) => Array.from({ length: count }, (_, at) => at);
 
 async function backlog(status) {
   const items = [];
-  for await (const item of listBacklog(status, kit.outbox)) items.push(item);
+  for await (const item of listBacklog(status, kit.backlog)) items.push(item);
   return items;
 }
 
@@ -132,10 +132,10 @@ test("a poison event blocks no other, lets the stream go on, is parked, and can 
   const mended = { sink: (event) => sent.push(event) };
   expect(await sweep(mended)).toEqual({ sent: 0, failed: 0, parked: 0 });
   expect(kit.seen.at(-1)).toEqual({ type: "outbox_backlog", ageMs: 0, parked: 1 });
-  expect(await redriveEvent(ids[1], kit.outbox)).toBe(true);
+  expect(await redriveEvent(ids[1], kit.backlog)).toBe(true);
   await sweep(mended);
   expect(await statuses(ids)).toEqual(["sent", "sent", "sent"]);
-  expect(await redriveEvent("0000-no-such-event", kit.outbox)).toBe(false);
+  expect(await redriveEvent("0000-no-such-event", kit.backlog)).toBe(false);
 });
 
 test("an event that spoils a whole call, or never gets an answer, fails alone", async () => {
@@ -360,20 +360,47 @@ test("a wrong option is refused when the handler is made", () => {
 });
 
 test.each([
-  [/`maxfailures`.*`maxFailures`/, { maxfailures: 1 }],
-  [/`table`.*`outboxTable`/, { table: "other" }],
-  [/`eventSource`.*`source`/, { sink: eventBridgeSink({ eventBusName: "bus", client: {}, eventSource: "shop" }) }],
-  [/`sqsClient`.*`client`/, { sink: sqsSink({ queueUrl: "queue", client: {}, sqsClient: {} }) }],
-])("an unknown option gets one warning, with the nearest: %s", async (warning, options) => {
-  const publisher = outboxPublisher({ ...kit.outbox, sink, ...options });
-  for (const _ of [1, 2]) await publisher({ Records: [] });
-  expect(kit.seen).toMatchObject([{ type: "warning", reason: expect.stringMatching(warning) }]);
+  [/`maxfailures`.*`maxFailures`/, () => outboxPublisher({ sink, maxfailures: 1 })],
+  [/`table`.*`outboxTable`/, () => outboxSweeper({ sink, table: "other" })],
+  [/`eventbridge`.*`eventBridge`/, () => outboxSweeper({ sink, forwardClients: { eventbridge: {} } })],
+  [/`eventSource`.*`source`/, () => eventBridgeSink({ eventBusName: "bus", client: {}, eventSource: "shop" })],
+  [/`sqsClient`.*`client`/, () => sqsSink({ queueUrl: "queue", client: {}, sqsClient: {} })],
+  [/`table`.*`outboxTable`/, () => redriveEvent("id", { ...kit.backlog, table: "other" })],
+])("an unknown option is refused, with the nearest: %s", (message, make) => {
+  expect(make).toThrow(message);
 });
 
-test("a publisher on another table's stream says so", async () => {
+const streamArnOf = (table) => `arn:aws:dynamodb:us-east-1:123456789012:table/${table}/stream/2026`;
+const streamFrom = (table, ids) => ({
+  Records: streamOf(ids).Records.map((record) => ({ ...record, eventSourceARN: streamArnOf(table) })),
+});
+
+test("a publisher on another table's stream is refused, rather than take its events for deleted", async () => {
   const publisher = outboxPublisher({ ...kit.outbox, sink });
-  const from = (table) => ({ eventSourceARN: `arn:aws:dynamodb:us-east-1:123456789012:table/${table}/stream/2026` });
-  await publisher({ Records: [from(kit.local.outboxTable)] });
-  await publisher({ Records: [from("Other")] });
-  expect(kit.seen).toMatchObject([{ type: "warning", reason: expect.stringContaining("stream is that of Other") }]);
+  await expect(publisher(streamFrom("Other", ["id"]))).rejects.toThrow('or `outboxTable`, to "Other"');
+});
+
+describe("on Lambda, the publisher", () => {
+  async function onLambda(data, options = {}) {
+    const batch = streamFrom(kit.local.outboxTable, await kit.emit(data));
+    vi.stubEnv("AWS_LAMBDA_FUNCTION_NAME", "publisher");
+    onTestFinished(() => vi.unstubAllEnvs());
+    return () => outboxPublisher({ ...kit.outbox, sink, ...options })(batch);
+  }
+
+  test("sends nothing until its own stream's mapping is said to read reports", async () => {
+    const run = await onLambda([1, "poison"]);
+    vi.stubEnv("IDEMPOTENCY_REPORT_BATCH_ITEM_FAILURES", streamArnOf("Other"));
+    await expect(run()).rejects.toThrow("reportBatchItemFailures: true");
+    expect(sent).toEqual([]);
+    vi.stubEnv("IDEMPOTENCY_REPORT_BATCH_ITEM_FAILURES", streamArnOf(kit.local.outboxTable));
+    expect(failedIds(await run())).toHaveLength(1);
+  });
+
+  test("throws for a failure where reports are not read, and sends the rest once", async () => {
+    const run = await onLambda([1, "poison"], { reportBatchItemFailures: false });
+    for (const _ of [1, 2]) await expect(run()).rejects.toThrow("1 of the batch failed");
+    expect(failedIds(await run())).toEqual([]);
+    expect(sent).toHaveLength(1);
+  });
 });

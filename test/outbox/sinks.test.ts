@@ -124,7 +124,7 @@ test("a FIFO queue gets one valid group for each tenant's subject, in order, and
   }
   expect([...groups.values()].sort()).toEqual([[1, 2], [3]]);
 
-  await redriveEvent(first[0], kit.outbox);
+  await redriveEvent(first[0], kit.backlog);
   await publish(sink, first);
   expect(await sqs.drain(queueUrl)).toHaveLength(1);
 });

@@ -6,6 +6,7 @@ import { ChangeMessageVisibilityCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { mockClient } from "aws-sdk-client-mock";
 import { HTTP } from "cloudevents";
 import { webhookDelivery } from "lambda-idempotency-kit/outbox";
+import { lambdaContext } from "lambda-idempotency-kit/testing";
 import { Webhook } from "standardwebhooks";
 import { afterAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { listen } from "../../infra/local/listen.ts";
@@ -131,14 +132,36 @@ test("an endpoint that hangs with many messages leaves room for the others, and 
 test("a queue that never answers does not keep the report from Lambda", async () => {
   sqs.callsFake(never);
   expect(await deliver([recordFor("down")], {}, { getRemainingTimeInMillis: () => 1100 })).toHaveLength(1);
-  expect(seen.at(-1)).toMatchObject({ type: "warning", reason: expect.stringContaining("put off: TimeoutError") });
+  expect(seen.at(-1)).toMatchObject({
+    type: "webhook_failed",
+    reason: expect.stringContaining("status 500; not put off: TimeoutError"),
+  });
 });
 
-test("an unknown option and a FIFO queue each get one warning", async () => {
-  const observe = (one) => one.type === "warning" && seen.push(one.reason);
-  const handler = webhookDelivery({ endpointFor, client, queueUrl: "queue", observe, timeout: 5 });
-  for (const _ of [1, 2]) await handler({ Records: [recordFor("alice", { queue: "queue.fifo" })] });
-  expect(seen).toEqual([expect.stringMatching(/`timeout`.*`timeoutMs`/), expect.stringContaining("FIFO")]);
+test("an unknown option is refused, with the nearest", () => {
+  expect(() => webhookDelivery({ endpointFor, client, timeout: 5 })).toThrow(/`timeout`.*`timeoutMs`/);
+});
+
+test.for([
+  ["a FIFO queue", "queue.fifo", "Use a standard queue"],
+  ["another queue than `queueUrl`", "other", 'to the URL of "other"'],
+])("a batch from %s is refused before any post", async ([, queue, cure]) => {
+  await expect(deliver([recordFor("alice", { queue })])).rejects.toThrow(cure);
+  expect(requests).toEqual([]);
+});
+
+test("on Lambda nothing is posted until the mapping is said to read reports, and if it does not, a failure throws", async () => {
+  vi.stubEnv("AWS_LAMBDA_FUNCTION_NAME", "deliver");
+  onTestFinished(() => vi.unstubAllEnvs());
+  const records = [recordFor("down"), recordFor("alice")];
+  await expect(deliver(records)).rejects.toThrow("reportBatchItemFailures: true");
+  expect(requests).toEqual([]);
+
+  await expect(deliver(records, { reportBatchItemFailures: false })).rejects.toThrow("1 of the batch failed");
+  expect(await deliver(records, { reportBatchItemFailures: true })).toEqual([records[0].messageId]);
+  expect(await deliver(records, {}, lambdaContext())).toEqual([records[0].messageId]);
+  vi.stubEnv("IDEMPOTENCY_REPORT_BATCH_ITEM_FAILURES", records[0].eventSourceARN);
+  expect(await deliver(records)).toEqual([records[0].messageId]);
 });
 
 test("a look-up that throws gives `observe` its error, and the log no message", async () => {

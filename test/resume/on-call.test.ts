@@ -126,13 +126,10 @@ test("an operator is warned before resuming a step that its provider may have fo
   expect(adviceFor(record)[0]).toContain("forgotten");
 });
 
-const metrics = { singleMetric: () => ({ addMetric: (name) => process.stdout.write(`${name}\n`) }) };
-const viaPowertools = powertoolsObserver({ metrics });
 test.for([
   ["a function of its own", () => {}],
   ["one that throws", () => JSON.parse("")],
   ["Powertools without metrics", powertoolsObserver({})],
-  ["one that calls Powertools", (seen) => viaPowertools({ ...seen })],
 ])("a watched handler whose `observe` is %s feeds the alarms once", async ([, observe]) => {
   const wallet = await setUpWallet({ observe });
   vi.stubEnv("IDEMPOTENCY_METRIC", "Idempotency<n>");

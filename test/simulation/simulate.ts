@@ -48,7 +48,7 @@ export async function simulate({ endpoint, newContainer, seed, size, stories = S
     STRIPE_API_KEY_SECRET: "api",
     STRIPE_WEBHOOK_SECRET: "hook",
     WEBHOOK_MASTER_SECRET: "master",
-    WEBHOOK_QUEUE_URL: `${ORIGINS.AWS_ENDPOINT_URL_SQS}/123456789012/webhooks`,
+    WEBHOOK_QUEUE_URL: `${ORIGINS.AWS_ENDPOINT_URL_SQS}/123456789012/DeliverWebhook`,
     OUTBOX_FORWARD: `${ORIGINS.AWS_ENDPOINT_URL_SQS}/123456789012/receipts`,
   });
 

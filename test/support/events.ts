@@ -51,6 +51,8 @@ export async function setUpOutbox() {
     ...kit,
     seen,
     outbox: { client: kit.local.client, outboxTable: kit.local.outboxTable, observe: (one) => seen.push(one) },
+    /** For `listBacklog` and `redriveEvent`. */
+    backlog: { client: kit.local.client, outboxTable: kit.local.outboxTable },
     async emit(data, emitOptions = {}, request = {}) {
       const key = randomUUID();
       const handler = idempotent(async (_event, { idempotency: once }) => {
@@ -99,7 +101,7 @@ export async function startSqs() {
             new ReceiveMessageCommand({ QueueUrl, MaxNumberOfMessages: 10, MessageSystemAttributeNames: ["All"] }),
           );
           const Records = Messages.map((one) => ({
-            ...sqsRecord(one.Body, one.Attributes),
+            ...sqsRecord(one.Body, { ...one.Attributes, queue: QueueUrl.split("/").at(-1) }),
             receiptHandle: one.ReceiptHandle,
           }));
           const failed = failedIds(await handler({ Records }, QueueUrl));

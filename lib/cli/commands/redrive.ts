@@ -28,7 +28,7 @@ export async function redrive(command: Command): Promise<Report> {
   const [redriven, newer, gone] = [list(), list(), list()];
   await eachEvent(async (item) => {
     if (!isKnownFormat(item)) newer.add(item.pk);
-    else ((await redriveEvent(item.pk, tables)) ? redriven : gone).add(item.pk);
+    else ((await redriveEvent(item.pk, tables.outbox)) ? redriven : gone).add(item.pk);
   }).catch((error) => {
     if (redriven.total) note(`${counted(redriven.total, "event")} had been redriven before this failure.`);
     throw error;
@@ -71,7 +71,7 @@ function selected({ options, selection, tables }: Command, unreadable: Set<strin
   }
   if (!options.sent) {
     return async (visit) => {
-      for await (const item of listBacklog("parked", tables)) if (isSelected(item)) await visit(item);
+      for await (const item of listBacklog("parked", tables.outbox)) if (isSelected(item)) await visit(item);
     };
   }
   // Only what had been sent when the plan was made: not what is sent while the operator reads it.

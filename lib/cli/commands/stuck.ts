@@ -148,7 +148,7 @@ async function waitingEvents(
 ): Promise<Shortlist<EventView> | undefined> {
   if (!tables.outboxTable) return undefined;
   const events = oldestEvents(selection.limitOr(MOST_OF_A_KIND));
-  for await (const item of listBacklog(status, tables)) {
+  for await (const item of listBacklog(status, tables.outbox)) {
     const event = eventView(item);
     // One that cannot be read may be anyone's.
     if (item.createdAtMs <= emittedByMs && (!("key" in event) || selection.covers(event))) events.add(event);

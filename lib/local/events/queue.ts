@@ -17,6 +17,13 @@ export interface ConsumerSettings {
   maxReceiveCount?: number;
 }
 
+export const CONSUMER_SETTINGS: (keyof ConsumerSettings)[] = [
+  "eventTypes",
+  "batchSize",
+  "visibilityTimeoutSeconds",
+  "maxReceiveCount",
+];
+
 interface Sent {
   body: string;
   messageAttributes?: SQSMessageAttributes;

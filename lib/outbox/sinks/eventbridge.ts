@@ -4,7 +4,7 @@ import {
   PutEventsCommand,
   type PutEventsRequestEntry,
 } from "@aws-sdk/client-eventbridge";
-import { unknownOptions } from "../../base/checks.ts";
+import { refuseUnknownOptions } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import { AWS_BATCH_LIMITS, callFailed, entryFailed } from "./aws.ts";
 import { DEFAULT_EVENT_SOURCE } from "./event-source.ts";
@@ -43,15 +43,15 @@ const DENIED = "AccessDeniedException";
  * ```
  */
 export function eventBridgeSink(options: EventBridgeSinkOptions): BatchSink {
+  refuseUnknownOptions(options, ["eventBusName", "source", "client"]);
   const { eventBusName, source = DEFAULT_EVENT_SOURCE, client = new EventBridgeClient() } = options;
   if (!eventBusName) throw new IdempotencyError("invalid_options", "`eventBridgeSink` needs an `eventBusName`.");
-  const sink = busSink(client, eventBusName, ({ event, json }) => ({
+  return busSink(client, eventBusName, ({ event, json }) => ({
     Source: source,
     DetailType: event.type,
     Time: new Date(event.time),
     Detail: json,
   }));
-  return { ...sink, warning: unknownOptions(options, ["eventBusName", "source", "client"]) };
 }
 
 export function busSink(

@@ -43,8 +43,6 @@ export interface BatchSink {
   maxBytes: number;
   /** Returns the entries that failed. After a throw each entry is sent alone, to find the one that caused it. */
   send(entries: SinkEntry[], signal: AbortSignal): Promise<SinkFailure[]>;
-  /** A doubt about its set-up, which `observe` gets once. */
-  warning?: string;
 }
 
 /**

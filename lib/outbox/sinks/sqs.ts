@@ -1,5 +1,5 @@
 import { SendMessageBatchCommand, type SendMessageBatchRequestEntry, SQSClient } from "@aws-sdk/client-sqs";
-import { unknownOptions } from "../../base/checks.ts";
+import { refuseUnknownOptions } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import { sha256 } from "../../base/hash.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
@@ -35,14 +35,14 @@ export interface SqsSinkOptions {
  * ```
  */
 export function sqsSink(options: SqsSinkOptions): BatchSink {
+  refuseUnknownOptions(options, ["queueUrl", "client"]);
   const { queueUrl, client = new SQSClient({ useQueueUrlAsEndpoint: false }) } = options;
   if (!queueUrl) throw new IdempotencyError("invalid_options", "`sqsSink` needs a `queueUrl`.");
   const isFifo = queueUrl.endsWith(".fifo");
-  const sink = queueSink(client, queueUrl, ({ event, json, deduplicationId }) => ({
+  return queueSink(client, queueUrl, ({ event, json, deduplicationId }) => ({
     MessageBody: json,
     ...(isFifo && { MessageGroupId: groupOf(event), MessageDeduplicationId: deduplicationId }),
   }));
-  return { ...sink, warning: unknownOptions(options, ["queueUrl", "client"]) };
 }
 
 export function queueSink(

@@ -1,11 +1,13 @@
 import { ChangeMessageVisibilityCommand } from "@aws-sdk/client-sqs";
 import type { SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
-import { IdempotencyError } from "../../base/errors.ts";
+import { areReportsRead } from "../../base/batch-reports.ts";
+import { invalidOptions } from "../../base/checks.ts";
 import { invocationOf, type LambdaContext } from "../../base/invocation.ts";
 import { notify } from "../../base/observe.ts";
 import { within } from "../../base/time.ts";
 import { startSpan, traceContext } from "../../base/trace.ts";
 import type { OutboxEvent } from "../../format/outbox-event.ts";
+import { batchReport } from "../batch-report.ts";
 import { reasonOf } from "../sinks/sink.ts";
 import { type WebhookDeliveryOptions, type WebhookSettings, webhookSettings } from "./options.ts";
 import { postWebhook, type WebhookEndpoint, type WebhookFailure } from "./post.ts";
@@ -15,7 +17,7 @@ const FIRST_WAIT_SECONDS = 5;
 /** SQS hides a message for 12 hours at most. */
 const LONGEST_WAIT_SECONDS = 36_000;
 const POSTPONE_TIMEOUT_MS = 3000;
-const POSTPONE_CURE = "Check `queueUrl`, and the permission sqs:ChangeMessageVisibility.";
+const POSTPONE_CURE = "Check the permission sqs:ChangeMessageVisibility.";
 const POSTPONES_AT_ONCE = 25;
 /** Kept back from the invocation: if that timed out, every tenant's message in the batch would count as failed. */
 const REPORT_MS = 1000;
@@ -28,7 +30,7 @@ type LookUp = { endpoint?: WebhookEndpoint; failure?: WebhookFailure; tookMs: nu
 
 /**
  * The handler for a standard queue of outbox events, which posts each to its tenant's endpoint, signed by Standard
- * Webhooks. The mapping needs `ReportBatchItemFailures`; the queue's redrive policy says when to give up.
+ * Webhooks. The queue's redrive policy says when to give up.
  *
  * @example
  * ```ts
@@ -43,17 +45,32 @@ export function webhookDelivery(
 ): (event: SQSEvent, context?: LambdaContext) => Promise<SQSBatchResponse> {
   const settings = webhookSettings(options);
   return async ({ Records }, context) => {
-    const batch = new WebhookBatch(settings, context);
-    settings.warn(settings.ignored);
-    if (Records[0]?.eventSourceARN?.endsWith(".fifo")) {
-      settings.warn(
-        "`webhookDelivery` posts a batch side by side, so a FIFO queue's order is lost. Use a standard one.",
-      );
-    }
+    const queueArn = Records[0]?.eventSourceARN;
+    const batch = new WebhookBatch(settings, queueUrlFor(queueArn, settings), context);
+    const isReportRead = Records.length > 0 && areReportsRead(settings.reportBatchItemFailures, queueArn, context);
     const delivered = await Promise.all(Records.map((record) => batch.handle(record)));
-    const failed = Records.filter((_record, at) => !delivered[at]);
-    return { batchItemFailures: failed.map(({ messageId }) => ({ itemIdentifier: messageId })) };
+    const failedIds = Records.filter((_record, at) => !delivered[at]).map(({ messageId }) => messageId);
+    return batchReport(failedIds, isReportRead);
   };
+}
+
+/** Refuses a queue whose order would be lost, or whose failed messages could not be put off. */
+function queueUrlFor(queueArn: string | undefined, settings: WebhookSettings): string {
+  const name = queueArn?.split(":").at(-1);
+  if (name?.endsWith(".fifo")) {
+    throw invalidOptions(
+      `\`webhookDelivery\` posts a batch side by side, so the order of ${JSON.stringify(name)} would be lost. Use a standard queue.`,
+    );
+  }
+  const queueUrl = settings.queueUrl || process.env.WEBHOOK_QUEUE_URL;
+  if (!queueUrl) throw invalidOptions("Set WEBHOOK_QUEUE_URL, or pass `queueUrl`.");
+  if (name && queueUrl.split("/").at(-1) !== encodeURIComponent(name)) {
+    throw invalidOptions(
+      `The batch is from ${JSON.stringify(name)}, but failed messages would be put off at ${JSON.stringify(queueUrl)}. ` +
+        `Set WEBHOOK_QUEUE_URL, or \`queueUrl\`, to the URL of ${JSON.stringify(name)}.`,
+    );
+  }
+  return queueUrl;
 }
 
 /** One invocation. Its messages go side by side, so that one tenant's slow endpoint does not use up another's time. */
@@ -66,9 +83,7 @@ class WebhookBatch {
   readonly #posts: Turns;
   readonly #postpones = new Turns(POSTPONES_AT_ONCE);
 
-  constructor(settings: WebhookSettings, context: LambdaContext | undefined) {
-    const queueUrl = settings.queueUrl || process.env.WEBHOOK_QUEUE_URL;
-    if (!queueUrl) throw new IdempotencyError("invalid_options", "Set WEBHOOK_QUEUE_URL, or pass `queueUrl`.");
+  constructor(settings: WebhookSettings, queueUrl: string, context: LambdaContext | undefined) {
     this.#queueUrl = queueUrl;
     this.#settings = settings;
     this.#remainingMs = invocationOf(context).remainingMs;
@@ -80,14 +95,14 @@ class WebhookBatch {
   async handle(record: SQSRecord): Promise<boolean> {
     const event = envelopeIn(record.body);
     const { endpoint, failure: notFound, tookMs } = event ? await this.#lookUp(event.tenant ?? "") : UNREADABLE;
-    const failure = event && endpoint ? await this.#post(record, event, endpoint, tookMs) : notFound;
+    let failure = event && endpoint ? await this.#post(record, event, endpoint, tookMs) : notFound;
+    if (failure && failure !== NOT_TRIED) failure = await this.#postpone(record, failure);
     notify(this.#settings.observe, {
       type: failure ? "webhook_failed" : endpoint ? "webhook_delivered" : "webhook_dropped",
       ...(event && { eventId: event.id, eventType: event.type, tenant: event.tenant }),
       ageMs: Date.now() - Date.parse(`${event?.time}`) || 0,
       ...(failure ? { reason: failure.reason, error: failure.error } : !endpoint && { reason: "no_endpoint" }),
     });
-    if (failure && failure !== NOT_TRIED) await this.#postpone(record, failure);
     return !failure;
   }
 
@@ -130,19 +145,21 @@ class WebhookBatch {
     }, `${endpoint.url}`);
   }
 
-  async #postpone({ attributes, receiptHandle }: SQSRecord, failure: WebhookFailure): Promise<void> {
+  /** Returns the failure, whose reason also says so if the message could not be put off. */
+  async #postpone({ attributes, receiptHandle }: SQSRecord, failure: WebhookFailure): Promise<WebhookFailure> {
     const command = new ChangeMessageVisibilityCommand({
       QueueUrl: this.#queueUrl,
       ReceiptHandle: receiptHandle,
       VisibilityTimeout: waitSeconds(Number(attributes?.ApproximateReceiveCount) || 1, failure),
     });
     const send = (abortSignal: AbortSignal): Promise<unknown> => this.#settings.client.send(command, { abortSignal });
-    await this.#postpones
-      .run(() => within(this.#atMost(POSTPONE_TIMEOUT_MS, REPORT_MS / 4), send))
+    try {
+      await this.#postpones.run(() => within(this.#atMost(POSTPONE_TIMEOUT_MS, REPORT_MS / 4), send));
+      return failure;
+    } catch (error) {
       // The message still comes back, after the queue's own visibility timeout.
-      .catch((error) =>
-        this.#settings.warn(`A failed webhook could not be put off: ${reasonOf(error)}. ${POSTPONE_CURE}`),
-      );
+      return { ...failure, reason: `${failure.reason}; not put off: ${reasonOf(error)}. ${POSTPONE_CURE}` };
+    }
   }
 
   #atMost(ms: number, spareMs: number): number {

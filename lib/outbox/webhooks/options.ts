@@ -1,10 +1,10 @@
 import { SQSClient } from "@aws-sdk/client-sqs";
-import { checkChoice, checkNumber, unknownOptions } from "../../base/checks.ts";
+import { checkReportOption } from "../../base/batch-reports.ts";
+import { checkChoice, checkNumber, refuseUnknownOptions } from "../../base/checks.ts";
 import { IdempotencyError } from "../../base/errors.ts";
 import type { OutboxObservation } from "../../base/observe.ts";
 import type { Tracer } from "../../base/trace.ts";
 import { logFailures } from "../options.ts";
-import { type Warnings, warningsFor } from "../warnings.ts";
 import type { WebhookEndpoint } from "./post.ts";
 
 /**
@@ -33,15 +33,19 @@ export interface WebhookDeliveryOptions {
   concurrencyPerEndpoint?: number;
   /** How long finding an endpoint and posting to it may take, if the invocation has that long. Default: 15,000. */
   timeoutMs?: number;
-  /** Told of every delivery, failure and dropped event. Default: a warning on the console for the last two. */
+  /**
+   * Whether the mapping has `ReportBatchItemFailures`. With `false`, one failure throws, and the whole batch comes again.
+   * Default: what `IDEMPOTENCY_REPORT_BATCH_ITEM_FAILURES` says, which `OutboxConsumer` sets. On Lambda one of them must say.
+   */
+  reportBatchItemFailures?: boolean;
+  /** Told of every delivery, failure and dropped event. Default: a line on the console for the last two. */
   observe?: (observation: OutboxObservation) => unknown;
   /** Opens a span for each delivery. Default: none; the event's `traceparent` is still sent. */
   tracer?: Tracer;
 }
 
 export type WebhookSettings = WebhookDeliveryOptions &
-  Warnings &
-  Required<Omit<WebhookDeliveryOptions, "queueUrl" | "tracer">>;
+  Required<Omit<WebhookDeliveryOptions, "queueUrl" | "tracer" | "reportBatchItemFailures">>;
 
 export function webhookSettings(options: WebhookDeliveryOptions): WebhookSettings {
   const { timeoutMs = 15_000, concurrency = 100, concurrencyPerEndpoint = 10, observe = logFailures } = options;
@@ -52,7 +56,14 @@ export function webhookSettings(options: WebhookDeliveryOptions): WebhookSetting
   const numbers = { timeoutMs, concurrency, concurrencyPerEndpoint };
   for (const [name, value] of Object.entries(numbers)) checkNumber(name, value, 1);
   checkChoice("contentType", contentType, ["application/json", "application/cloudevents+json"]);
+  checkReportOption(options.reportBatchItemFailures);
   const chosen = { ...numbers, contentType, client, observe };
-  const ignored = unknownOptions(options, [...Object.keys(chosen), "endpointFor", "queueUrl", "tracer"]);
-  return { ...options, ...chosen, ...warningsFor(observe, ignored) };
+  refuseUnknownOptions(options, [
+    ...Object.keys(chosen),
+    "endpointFor",
+    "queueUrl",
+    "reportBatchItemFailures",
+    "tracer",
+  ]);
+  return { ...options, ...chosen };
 }

@@ -67,7 +67,8 @@ test("a paid order gets one shipment, in the trace of its request, however often
   expect(paid.data.reference).toBe(`😀\uffff ${order_id}`);
   expect(shipped.headers.traceparent).toContain(TRACE_ID);
 
-  await redriveEvent(paid.id, shop.dynamoDb);
+  const { client, outboxTable } = shop.dynamoDb;
+  await redriveEvent(paid.id, { client, outboxTable });
   expect((await shop.events.sweep()).sent).toBeGreaterThan(0);
   const anotherEvent = sqsRecord({ ...paid, id: randomUUID() });
   expect(await shop.invoke("CreateShipment", { Records: [anotherEvent] })).toEqual({ batchItemFailures: [] });

@@ -113,7 +113,9 @@ test("every metric that the stack's dashboard and alarms name is one that the co
     await shop.invoke("ReconcilePayments", {});
     await payWithRejectedParameter();
     await post(idempotent(kit.createOrder, kit.options), { key: "emits" });
-    const sweep = (sink) => outboxSweeper({ ...kit.options, ...telemetry, sink, minAgeSeconds: 0, maxFailures: 2 })();
+    const { client, outboxTable } = kit.options;
+    const sweep = (sink) =>
+      outboxSweeper({ client, outboxTable, ...telemetry, sink, minAgeSeconds: 0, maxFailures: 2 })();
     await sweep(() => Promise.reject(new Error("fails")));
     await sweep(() => Promise.reject(new Error("is parked")));
     await post(idempotent(kit.createOrder, kit.options), { key: "emits again" });

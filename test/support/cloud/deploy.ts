@@ -83,7 +83,8 @@ export async function deploy(outdir, extraEnv = {}) {
     const patterns = FilterCriteria.Filters.map(({ Pattern }) => JSON.parse(Pattern));
     const outboxTable = app.find(EventSourceArn.split("/stream/")[0]).ref;
     return outboxStream({ ...dynamoDb, outboxTable }, (event) => {
-      const Records = event.Records.filter((record) => patterns.some((pattern) => matches(pattern, record)));
+      const matching = event.Records.filter((record) => patterns.some((pattern) => matches(pattern, record)));
+      const Records = matching.map((record) => ({ ...record, eventSourceARN: EventSourceArn }));
       return Records.length ? invoke(functionAt(FunctionName), { Records }) : { batchItemFailures: [] };
     });
   }

@@ -27,7 +27,9 @@ export async function deployShop(outdir) {
     const handler = (event) => cloud.invokeAs("apigateway.amazonaws.com", integration.IntegrationUri, event);
     return { method, path, isOpen: AuthorizationType === "NONE", integration, handler };
   });
-  const served = Object.fromEntries(routes.map((route) => [`${route.method} ${route.path}`, route]));
+  const served = Object.fromEntries(
+    routes.map(({ method, path, handler, isOpen }) => [`${method} ${path}`, { handler, isOpen }]),
+  );
   const api = await startGateway(served, { print() {} });
 
   async function send(path, init) {
