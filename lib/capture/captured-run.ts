@@ -98,6 +98,14 @@ export class CapturedRun implements Captured, Capturing {
     channel(RUNS_CHANNEL).publish({ reason });
   }
 
+  onLateEffect({ name }: OutsideCall): void {
+    this.onSteppedAside({
+      name,
+      isRead: false,
+      why: "came after the handler had returned. Await it, or make it inside `uncaptured`.",
+    });
+  }
+
   /** `from` is the position of the first captured write in the transaction. */
   #noteFailedGuards(written: NotWritten, from: number): void {
     if (written.kind !== "condition-failed") return;

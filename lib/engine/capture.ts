@@ -29,4 +29,6 @@ export interface Captured {
   onRejected(error: unknown): Obstacle;
   /** What was pending is committed, and `call` is about to leave. */
   onSteppedAside(call: OutsideCall): void;
+  /** The run has committed, and `call` is the first effect to come after that. */
+  onLateEffect(call: OutsideCall): void;
 }

@@ -121,6 +121,7 @@ function close(run: Run, conclusion: Conclusion, ending: Ending): void {
   if (!watch) return;
   if (run.hasStarted) request.settings.habits.lastEffects = watch.effects;
   watch.close(async (call) => {
+    if (ending === "commit") watch.captured?.onLateEffect(call);
     const mayRunAgain = ending === "release" || ending === "leave" || stateOf(run.attempt.record) === "released";
     if (!mayRunAgain || !mustNotRepeat(request)) return true;
     return protectAfterEnding(run, conclusion, decide(run, conclusion, true), call);

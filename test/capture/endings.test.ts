@@ -305,3 +305,15 @@ describe("a step", () => {
     expect(reasons()).toEqual([expect.stringMatching(/^Step "charge" .*`prepare`/)]);
   });
 });
+
+test("a write that is first made after the commit still lands, and is reported as unprotected", async () => {
+  const [id, answered] = [newId(), gate()];
+  const { run, reasons } = captured(async () => {
+    void answered.pass().then(() => put({ id }));
+    return ok();
+  });
+  await run();
+  answered.open();
+  await vi.waitFor(async () => expect(await stored(id)).toEqual({ id }), 10_000);
+  expect(reasons()).toEqual([expect.stringMatching(/^PutItem.*after the handler had returned/)]);
+});
