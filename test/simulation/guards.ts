@@ -164,7 +164,7 @@ const GUARDS = {
   },
   "reporting a failed webhook": {
     story: "order",
-    seed: 2,
+    seed: 5,
     breaks: "a webhook reaches its tenant, signed",
     edits: [["outbox/webhooks/delivery.ts", "return !failure;", "return true;"]],
   },
