@@ -3,16 +3,17 @@ import { randomUUID } from "node:crypto";
 
 /** 48 bits. A fence only has to differ from the other fences of its own record. */
 export function newFence(): string {
-  return randomDigits(12);
+  return randomBits().toString("base64url", 0, 6);
 }
 
-/** 80 bits, so that nobody can guess the ids that come from it. Its first digit, in hex, is the record's `openShard`. */
+/** 76 bits, so that nobody can guess the ids that come from it. It starts with a hex digit, which is its `openShard`. */
 export function newGeneration(): string {
-  return randomDigits(20);
+  const bits = randomBits();
+  return bits.toString("hex").charAt(0) + bits.toString("base64url", 1);
 }
 
-/** Node draws UUIDs from a buffer, which is faster than `randomBytes`. Their first and last groups are wholly random. */
-function randomDigits(count: number): string {
+/** Ten bytes. Node draws UUIDs from a buffer, which is faster than `randomBytes`. Their outer groups are wholly random. */
+function randomBits(): Buffer {
   const uuid = randomUUID();
-  return (uuid.slice(0, 8) + uuid.slice(-12)).slice(0, count);
+  return Buffer.from(uuid.slice(0, 8) + uuid.slice(-12), "hex");
 }
