@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
+import { uncaptured } from "lambda-idempotency-kit";
 
 export interface BreakableLink {
   endpoint: string;
@@ -22,7 +23,8 @@ export async function breakableLink(target: string): Promise<BreakableLink> {
       sockets.delete(from);
       to.destroy();
     });
-    from.pipe(to);
+    // The link stands for the network. Watched, its writes would wait for a mark that itself has to pass through it.
+    from.on("data", (chunk) => uncaptured(() => to.write(chunk)));
   }
   function cut(): void {
     isCut = true;
@@ -31,7 +33,7 @@ export async function breakableLink(target: string): Promise<BreakableLink> {
 
   const server = createServer({ noDelay: true }, (near) => {
     if (isCut) return void near.resetAndDestroy();
-    const far = connect({ host: hostname, port: Number(port), noDelay: true });
+    const far = uncaptured(() => connect({ host: hostname, port: Number(port), noDelay: true }));
     relay(near, far);
     relay(far, near);
   });
