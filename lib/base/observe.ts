@@ -30,6 +30,10 @@ export type ObservationType =
   | "store_error"
   /** Capture stepped aside: from here on, the handler runs as it would without it. */
   | "unprotected"
+  /** A captured send could not be made after its commit. The key owes it, and a retry makes it. */
+  | "send_failed"
+  /** A captured send was refused for good. The commit stands, and the key owes the send until an operator acts. */
+  | "send_refused"
   /** A failure took captured writes back. `reason` names them. */
   | "warning";
 
@@ -59,6 +63,8 @@ export interface Observation extends Partial<Scope> {
   reason?: string;
   /** For a failed or held key: what its run changed, such as `PutItem on Orders; POST to api.stripe.com`. */
   changed?: string;
+  /** The sends that the key still owes, such as `SendMessage to orders`. */
+  owed?: string;
   /** How to keep this from happening. */
   cure?: string;
   /** What was thrown. Its message may quote a body, so `JSON.stringify` of the observation leaves it out. */
@@ -160,6 +166,8 @@ const TROUBLE: ObservationType[] = [
   "failed",
   "not_replayable",
   "unprotected",
+  "send_failed",
+  "send_refused",
   "warning",
 ];
 

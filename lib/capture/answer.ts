@@ -4,14 +4,13 @@ import type { Answer, SdkCall } from "../watch/types.ts";
 import { answerItemCall } from "./dynamodb/answer.ts";
 import { isWrite } from "./dynamodb/requests.ts";
 import { wireBody } from "./dynamodb/wire.ts";
-import { answerSend } from "./forwarding.ts";
 import { isKitsConnection } from "./identity.ts";
 import type { Capturing } from "./pending.ts";
 
 /** The kit's own trouble with a call, such as a protocol other than JSON, must never become the call's error. */
 export async function answerCall(captured: Capturing, call: SdkCall): Promise<Answer> {
   try {
-    return await (call.clientName === "DynamoDBClient" ? answerDynamoDb : answerSend)(captured, call);
+    return await (call.clientName === "DynamoDBClient" ? answerDynamoDb(captured, call) : captured.sends.answer(call));
   } catch (error) {
     return { why: `could not be read by capture (${errorName(error)}). Stage the write with \`once\`.` };
   }

@@ -8,6 +8,7 @@ import { startWatching } from "../watch/install.ts";
 import { watchSdk } from "../watch/sdk.ts";
 import { CapturedRun } from "./captured-run.ts";
 import { noteConflicts } from "./dynamodb/contention.ts";
+import { pay } from "./sends/sender.ts";
 import { snapshot } from "./snapshot.ts";
 
 /** Each undoes what the runs of one attempt have done to their event. */
@@ -42,7 +43,7 @@ export function awsSdk(...clients: { send: unknown; middlewareStack: unknown }[]
     }
   }
   startWatching();
-  return { begin, onConflict: noteConflicts } satisfies Capture;
+  return { begin, onConflict: noteConflicts, pay } satisfies Capture;
 }
 
 function begin(run: RunView, staged: Staged): Captured {

@@ -1,10 +1,11 @@
 // One run of a handler under capture. Its writes stay pending until one of two things commits them: the response,
 // or a call that must leave the process. The engine's `Watch` decides when.
+
 import { channel } from "node:diagnostics_channel";
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { errorName } from "../base/errors.ts";
 import type { Captured } from "../engine/capture.ts";
-import { thrown } from "../engine/outcome.ts";
+import { type Exit, thrown } from "../engine/outcome.ts";
 import type { Obstacle, RunView } from "../engine/run-view.ts";
 import type { Staged } from "../engine/transaction.ts";
 import { dynamoDb } from "../store/client.ts";
@@ -16,6 +17,7 @@ import { carryCall } from "./dynamodb/carry.ts";
 import { isPendingToo } from "./dynamodb/places.ts";
 import { Tables } from "./dynamodb/tables.ts";
 import { type Capturing, eventIdsOf, fits, type PendingWrite, roomLeft, tableOf } from "./pending.ts";
+import { PendingSends } from "./sends/pending-sends.ts";
 
 const TOO_MUCH = "is more than one transaction holds: 99 writes and 4 MB. Split the request.";
 const SHARES_ITEM = "has two actions on one item, and a transaction takes one. Stage both with `once`, or neither.";
@@ -27,7 +29,7 @@ export class CapturedRun implements Captured, Capturing {
   pending: PendingWrite[] = [];
   pendingCalls: string[] = [];
   pendingSinceMs = 0;
-  sends = 0;
+  readonly sends: PendingSends = new PendingSends(this);
   isCapturing = true;
   readonly #staged: Staged;
   /** The writes that have gone into a commit. */
@@ -64,10 +66,20 @@ export class CapturedRun implements Captured, Capturing {
     return undefined;
   }
 
+  obstacleToCommit(exit: Exit, staged: Staged): Obstacle | undefined {
+    const ownWrites = this.pending.filter(({ eventId }) => !eventId).map(({ action }) => action);
+    return this.sends.obstacleToCommit([exit, staged.actions, ownWrites]);
+  }
+
+  obstacleToSteppingAside(): Obstacle | undefined {
+    return this.sends.obstacleToSteppingAside();
+  }
+
   take(staged: Staged): Staged {
+    const sends = this.sends.take();
     const writes = this.pending;
     Object.assign(this, { isCapturing: false, pending: [], pendingCalls: [] });
-    if (!writes.length) return staged;
+    if (!writes.length && !sends.length) return staged;
     this.#taken = writes;
     const { contention } = this.tables.knowledge;
     for (const { action, item } of writes) {
@@ -75,6 +87,7 @@ export class CapturedRun implements Captured, Capturing {
     }
     return {
       actions: [...staged.actions, ...writes.map(({ action }) => action)],
+      sends,
       eventIds: [...staged.eventIds, ...eventIdsOf(writes)],
       room: roomLeft(writes, staged.room),
       explain: (written) => {

@@ -5,6 +5,7 @@ import { type Item, itemBytes } from "../format/item.ts";
 import type { ItemCall } from "./dynamodb/requests.ts";
 import type { Tables } from "./dynamodb/tables.ts";
 import type { HeldItem, WriteAction } from "./expressions/index.ts";
+import type { PendingSends } from "./sends/pending-sends.ts";
 
 export interface PendingWrite {
   /** As it will be committed, with its guard. */
@@ -37,8 +38,7 @@ export interface Capturing {
   /** When the first write was kept. */
   readonly pendingSinceMs: number;
   readonly isCapturing: boolean;
-  /** How many outbox entries it has named. */
-  sends: number;
+  readonly sends: PendingSends;
   /** Keeps all of one call's `writes` pending, or says why it keeps none. A call that only adds checks has no name. */
   keep(writes: PendingWrite[], callName: string | undefined): { why: string } | undefined;
 }

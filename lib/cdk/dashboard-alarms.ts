@@ -16,7 +16,14 @@ export type AlarmRule = Pick<
 > & { alarmDescription: string };
 
 export type RequestAlarm =
-  "ReplayRatio" | "Mismatches" | "InProgress" | "Takeovers" | "HeldKeys" | "FailedKeys" | "StoreErrors";
+  | "ReplayRatio"
+  | "Mismatches"
+  | "InProgress"
+  | "Takeovers"
+  | "HeldKeys"
+  | "FailedKeys"
+  | "RefusedSends"
+  | "StoreErrors";
 export type OutboxAlarm = "OutboxAge" | "ParkedEvents";
 
 export const PERIOD: Duration = Duration.minutes(5);
@@ -83,6 +90,13 @@ export function requestAlarms(metric: MetricNamed): Record<RequestAlarm, AlarmRu
       threshold: 1,
       alarmDescription:
         "A request changed something and then failed, so its key does not run again. Run: idempotency-kit stuck",
+    },
+    RefusedSends: {
+      ...ANY_IN_PERIOD,
+      metric: metric("IdempotencySendRefused"),
+      threshold: 1,
+      alarmDescription:
+        "A request has committed, but a queue, topic or bus refuses its send. Run: idempotency-kit stuck",
     },
     StoreErrors: {
       ...inPeriods(1),

@@ -6,7 +6,7 @@ import { stepKeyOf } from "./ties.ts";
 // No advice here may lose or repeat what a step did. So `--complete`, after which the handler never runs,
 // is named only as the last step of a repair.
 
-export type Problem = "held" | "failed" | "open_step" | "uncommitted_step" | "dead_lease";
+export type Problem = "owing" | "held" | "failed" | "open_step" | "uncommitted_step" | "dead_lease";
 
 /** All that `problemOf` and `adviceFor` read, beside a record's state. */
 export const ADVICE_ATTRIBUTES = [
@@ -40,6 +40,7 @@ const NEW_ID = "If it is an SQS message keyed by its id, do not redrive it: a ne
 export function problemOf(record: KeyRecord): Problem | undefined {
   const state = stateOf(record);
   if (state === "running" || state === "expired" || state === "completed") return undefined;
+  if (state === "owing") return state;
   if (record.steps?.some(({ status }) => status === "open")) return "open_step";
   if (state === "held" || state === "failed") return state;
   if (record.steps) return "uncommitted_step";
@@ -55,6 +56,7 @@ export function isUnderRepair(record: KeyRecord): boolean {
 export function adviceFor(record: KeyRecord): string[] {
   const problem = problemOf(record);
   if (!problem) return [];
+  if (problem === "owing") return whenOwing(record);
   if (problem === "dead_lease") {
     return [hasSteppedAside(record) ? `${ASIDE} The next retry does so.` : "Nothing: the next retry takes over."];
   }
@@ -76,6 +78,16 @@ function unfinished(record: KeyRecord): string[] {
   if (stateOf(record) === "failed") return whenFailed(record);
   if (hasSteppedAside(record)) return whenAside(record);
   return stateOf(record) === "held" ? whenHeld(record) : whenFree(record);
+}
+
+function whenOwing({ debt, status }: KeyRecord): string[] {
+  return [
+    debt?.refusal
+      ? `Its next send was refused with ${quoted(debt.refusal)}. Mend the destination or the permission, then: resolve --send.`
+      : "A retry or a resumer makes its sends. If neither comes: resolve --send.",
+    "Only if they must never be made, or were made by hand: resolve --drop-sends.",
+    ...(status === "owing" ? [] : ["Its handler did not finish, so inspect it again afterwards."]),
+  ];
 }
 
 function whenUnderRepair(record: KeyRecord): string[] {

@@ -6,8 +6,8 @@ export const HELP = `Usage: idempotency-kit <command> [options]
   inspect TERM            The timeline of a key, a step's key, or the id of a resource, an event or a charge
   inspect --tenant TEXT   A tenant's requests: the unfinished ones, then the newest
   inspect ID ID           Why were these two made? Answers an incident's five questions
-  stuck                   Held, failed and unfinished requests, and parked or late events, each with what to do
-  resolve TERM ACTION     Settles a held or failed key, or a step, after showing the plan
+  stuck                   Held, failed, owing and unfinished requests, and parked or late events, each with what to do
+  resolve TERM ACTION     Settles a held, failed or owing key, or a step, after showing the plan
   resolve --release --all --operation TEXT
                           Releases every held and failed key of the operation, except those under --hold
   redrive [EVENT_ID...]   Sends every parked event again, or only those named or selected
@@ -25,6 +25,8 @@ Actions (resolve)
   --hold                  Keeps retries and the resumer out, while you repair the request by hand
   --complete JSON         All of the work is done: retries get this result, and the handler never runs
   --ttl-seconds N         How long --complete keeps it. Default: the handler's ttlSeconds, and at least a day
+  --send                  Makes the sends that the key owes, with your credentials
+  --drop-sends            They must never be made, or were made by hand: the key forgets them
   --step NAME --done JSON The step's call was made, with this result
   --step NAME --not-done  The call was never made: the next retry makes it
   --step NAME --rename NEW  A release has renamed this step: the handler's NEW is the same call
@@ -70,13 +72,14 @@ const EVERYWHERE = {
 const SCOPE = { tenant: text, operation: text, resource: text };
 const TIME = { since: text, until: text };
 const ACTIONS = { release: flag, resume: flag, hold: flag, complete: text, "ttl-seconds": text };
+const DEBT_ACTIONS = { send: flag, "drop-sends": flag };
 const STEP_ACTIONS = { step: text, done: text, "not-done": flag, rename: text };
 
 /** An option that a command would ignore is refused: `redrive --tenant a` must not resend everyone's events. */
 const OPTIONS_OF = {
   inspect: { ...SCOPE, ...TIME, record: text, limit: text },
   stuck: { ...SCOPE, limit: text },
-  resolve: { ...SCOPE, ...TIME, ...ACTIONS, ...STEP_ACTIONS, record: text, all: flag },
+  resolve: { ...SCOPE, ...TIME, ...ACTIONS, ...STEP_ACTIONS, ...DEBT_ACTIONS, record: text, all: flag },
   redrive: { ...TIME, type: { ...text, multiple: true as const }, sent: flag },
 };
 const ALL = { ...EVERYWHERE, ...OPTIONS_OF.inspect, ...OPTIONS_OF.resolve, ...OPTIONS_OF.redrive };

@@ -9,7 +9,7 @@ import { quoted } from "./text.ts";
 // The table of keys may be the application's too. Every read of a record comes through here, and sees only the kit's.
 
 /** What every scan reads of a record: enough for its scope and its state. */
-const BASICS = "pk format tenant operation resource key status afterCrash createdAtMs leaseEndsAtMs expiresAt";
+const BASICS = "pk format tenant operation resource key status afterCrash debt createdAtMs leaseEndsAtMs expiresAt";
 /** Every record has these. The parts of a large response have none. */
 const SIGNATURE = ["fence", "generation", "requestHash"];
 

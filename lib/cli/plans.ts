@@ -1,4 +1,5 @@
 import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import { describeSends, withoutDebt } from "../format/debt.ts";
 import {
   describeEffects,
   fitsRecord,
@@ -68,6 +69,15 @@ export function resuming(record: KeyRecord): Plan {
       ...staleLookupWarning(record),
     ].join(" Warning: "),
     changes: {},
+  };
+}
+
+export function droppingSends(record: KeyRecord): Plan {
+  const owed = describeSends(record.debt?.sends ?? refuse("This key owes no sends."));
+  return {
+    note: `dropped ${owed}`,
+    effect: `Forget ${quoted(owed)} for good. The writes that were committed with them stay.`,
+    changes: withoutDebt(record),
   };
 }
 

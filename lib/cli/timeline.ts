@@ -42,6 +42,7 @@ const STATES: Record<State, string> = {
   failed: "failed: it changed something and then failed, so retries are given that failure",
   expired: "expired: a request with this key now runs as a new one",
   running: "running",
+  owing: "owing: its writes are committed, and its sends are not all made",
   held: "held: retries are refused until it is resolved",
   dead_lease: "dead lease: its attempt died, and the next retry takes over",
   released: "released: the next retry runs the handler",
@@ -58,6 +59,9 @@ const HAPPENINGS: Record<HistoryEntry["event"], string> = {
   step_opened: "began a step",
   step_done: "finished a step",
   stepped_aside: "committed its captured writes early, and went on unprotected",
+  sent: "made the sends that it owed",
+  send_failed: "could not make a send",
+  discarded: "failed, and so its captured calls were discarded",
   resolved: "was resolved by an operator",
 };
 
@@ -99,7 +103,7 @@ function resumerOf(record: KeyRecord): RecordView["resumer"] {
 }
 
 async function responseOf(record: KeyRecord, { store }: Tables): Promise<RecordView["response"]> {
-  if (record.status !== "completed" && record.status !== "errored") return null;
+  if (!["completed", "owing", "errored"].includes(record.status)) return null;
   if (record.thrown) return { isReplayable: true, statusCode: record.thrown.status ?? null };
   const stored = await readResponse(record, store);
   if (stored.kind === "unavailable") throw stored.error;
@@ -116,6 +120,7 @@ export function timeline(view: RecordView): string[] {
     Record: view.record,
     State: `${STATES[view.state]} (${counted(view.attempts, "attempt")})`,
     Changed: view.changed,
+    Owes: view.owes && quoted(view.owes),
     "Lease ends": view.state === "running" && view.leaseEndsAt,
     Resumer:
       resumer &&

@@ -1,6 +1,9 @@
 // The points at which capture joins in. Types only: a Lambda that does not capture carries none of it.
-import type { TransactWriteItem } from "@aws-sdk/client-dynamodb";
+
+import type { DynamoDBClient, TransactWriteItem } from "@aws-sdk/client-dynamodb";
+import type { OwedSend, Payment } from "../format/debt.ts";
 import type { Answer, OutsideCall, RawResult, SdkCall } from "../watch/types.ts";
+import type { Exit } from "./outcome.ts";
 import type { Obstacle, RunView } from "./run-view.ts";
 import type { Staged } from "./transaction.ts";
 
@@ -10,6 +13,8 @@ export interface Capture {
   begin(run: RunView, staged: Staged): Captured;
   /** A transaction was cancelled because another one had the items of these actions. It may yet be sent again. */
   onConflict(actions: TransactWriteItem[]): void;
+  /** Makes the sends that a record owes, in order, with the credentials of the kit's `client`. Never rejects. */
+  pay(sends: OwedSend[], client: DynamoDBClient, remainingMs: () => number): Promise<Payment>;
 }
 
 /** The handler's own writes in one run. A write is pending from its answer until it is taken. */
@@ -23,6 +28,10 @@ export interface Captured {
   answer(call: SdkCall): Promise<Answer>;
   /** Makes a call that was not answered in process, by `send`. */
   carry(call: SdkCall, send: () => Promise<RawResult>): Promise<RawResult>;
+  /** Why the run must start again rather than commit: what would leave holds an id that capture has made up. */
+  obstacleToCommit(exit: Exit, staged: Staged): Obstacle | undefined;
+  /** Why it must start again rather than step aside. */
+  obstacleToSteppingAside(): Obstacle | undefined;
   /** Ends capturing, and gives the pending writes after those of `staged`. */
   take(staged: Staged): Staged;
   /** DynamoDB will never accept a transaction that held pending writes. */

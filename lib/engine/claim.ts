@@ -10,6 +10,7 @@ import { markInAdvance } from "./habits.ts";
 import type { KeyedRequest } from "./identify.ts";
 import { storedMarks } from "./marks.ts";
 import { type Outcome, refuse, retryLater } from "./outcome.ts";
+import { payForRetry } from "./pay.ts";
 
 /** Each lost race shows a newer record; a request that loses this many is told to come back. */
 const MOST_CLAIMS = 4;
@@ -66,6 +67,11 @@ async function reserve(request: KeyedRequest): Promise<Attempt | Outcome> {
         ...takenOver(record, leaseFor(request, record)),
         marks: storedMarks(request.marks) ?? record.marks,
       });
+    } else if (state === "owing" && record) {
+      claims++;
+      const paid = await payForRetry(request, record, leaseFor(request).endsAtMs);
+      if ("kind" in paid) return paid;
+      found = { kind: "read", record: paid };
     } else if (state === "running" && Date.now() < waitUntilMs) {
       // Waiting reads, because a write could cancel the winner's transaction.
       await sleep(Math.min(25 * ++polls, waitsForLease ? 1000 : 250, waitUntilMs - Date.now()));
@@ -85,6 +91,10 @@ async function refuseUnlessSeen(request: KeyedRequest, invalid: Outcome): Promis
   const found = await request.table.read(request.pk);
   if (found.kind === "unavailable") return storeUnavailable(found, request);
   const state = stateFor(found.record, request);
+  if (state === "owing" && found.record) {
+    const paid = await payForRetry(request, found.record, leaseFor(request).endsAtMs);
+    return "kind" in paid ? paid : outcomeForDuplicate(paid, request);
+  }
   if (canTakeOver(state) && found.record?.steps) {
     request.report("step_unknown", { reason: "invalid_payload" });
     return retryLater("outcome_unknown", "This request began under an earlier schema, and cannot go on.", 60_000);

@@ -1,4 +1,5 @@
 import { startSpan } from "../base/trace.ts";
+import { owing } from "../format/debt.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { type Changes, completed, withEvents } from "../format/transitions.ts";
 import type { Written } from "../store/key-table.ts";
@@ -12,12 +13,14 @@ import type { Staged } from "./transaction.ts";
 export async function commit(run: RunView, exit: Exit, staged: Staged): Promise<Obstacle | undefined> {
   const { request, attempt } = run;
   const { settings, source, isKeyless } = request;
+  const { sends = [] } = staged;
   const { expiresAt } = completed(attempt.record, request.ttlSeconds);
   const { attributes, parts, createdResource, whyNot } = await storedAnswer(run, exit, expiresAt, staged.room);
   const ids = verdictOn(source, exit).kind === "success" ? [...run.ids] : [];
   const made = (createdResource && isKeyless ? source.loggable?.(createdResource) : createdResource) ?? ids[0];
   const changesTo = (record: KeyRecord): Changes => ({
     ...completed(record, request.ttlSeconds),
+    ...(sends.length > 0 && { ...owing(sends, request.ttlSeconds), status: "owing" }),
     ...attributes,
     ...withEvents(record, staged.eventIds),
     ...(made && { made }),
@@ -33,7 +36,7 @@ export async function commit(run: RunView, exit: Exit, staged: Staged): Promise<
     span.end(written?.kind !== "written");
   }
   if (written.kind !== "written") return staged.explain(written);
-  if (!isKeyless) settings.cache?.keep(written.record);
+  if (!isKeyless && !sends.length) settings.cache?.keep(written.record);
   run.report("commit", { made, transition: "processing->completed" });
   if (!attributes && !isKeyless) {
     run.report("not_replayable", { made, reason: whyNot });

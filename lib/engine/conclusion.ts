@@ -28,6 +28,8 @@ export interface Conclusion {
   rerunCause?: RerunCause;
   /** The call for which the next run must be marked before it starts. */
   stoppedAt?: OutsideCall;
+  /** The captured calls that its failure takes back, by name. */
+  discarded?: string | undefined;
 }
 
 /** Another attempt has the key, so there is nothing left to end. */

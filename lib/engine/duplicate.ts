@@ -42,7 +42,9 @@ export function whatWasChanged(effects: Effects | undefined): Pick<Observation, 
 export async function outcomeForDuplicate(record: KeyRecord | undefined, request: KeyedRequest): Promise<Outcome> {
   const state = stateFor(record, request);
   const attempt = record?.attempt;
-  if (record && isAnswered(state)) return replay(record, request);
+  // No retry can help a send that is refused for good, and the commit stands.
+  const isRefused = state === "owing" && record?.status === "owing" && record.debt?.refusal !== undefined;
+  if (record && (isAnswered(state) || isRefused)) return replay(record, request);
   if (record && state === "mismatch") {
     const mark = differingMark(record, request.marks);
     const message = explainDifference(mark ?? { fact: "payload" });
@@ -77,7 +79,7 @@ async function replay(record: KeyRecord, request: KeyedRequest): Promise<Outcome
   if (record.abandoned) return abandoned();
   const hasFailed = stateOf(record) === "failed";
   // An operator may free a failed key, so only the table can say that it still is one.
-  if (!hasFailed) request.settings.cache?.keep(record);
+  if (!hasFailed && !record.debt) request.settings.cache?.keep(record);
   const stored = await readResponse(record, request.table);
   if (stored.kind === "unavailable") return storeUnavailable(stored, request);
   if (record.thrown || (hasFailed && stored.kind === "missing")) {

@@ -1,4 +1,5 @@
 // Gathers the facts of a run, and carries out the ending that ending.ts chooses for them.
+
 import { type Effects, stateOf } from "../format/record.ts";
 import type { OutsideCall } from "../watch/types.ts";
 import { commit } from "./commit.ts";
@@ -7,6 +8,7 @@ import { type Ending, endingOf } from "./ending.ts";
 import { mustNotRepeat } from "./habits.ts";
 import { fail, hold, protectAfterEnding, release } from "./let-go.ts";
 import type { Exit, Outcome } from "./outcome.ts";
+import { payAfterCommit } from "./pay.ts";
 import { canRerun, pauseBeforeRerun } from "./rerun.ts";
 import type { Run } from "./run.ts";
 import type { Obstacle } from "./run-view.ts";
@@ -14,6 +16,9 @@ import { NOTHING_STAGED } from "./transaction.ts";
 
 /** The handler is to run again. An adapter that `runsOnce` never gets this. */
 export type Rerun = { kind: "rerun"; restartedFor: OutsideCall | undefined };
+
+/** A record keeps 20 entries of history, and is billed by the kilobyte. */
+const MOST_NAMES_LENGTH = 300;
 
 const REFUSAL_UNDER_RERUN: OutsideCall = {
   name: "A 4xx",
@@ -51,14 +56,15 @@ async function finishAs(run: Run, conclusion: Conclusion | KeyLost): Promise<Out
   const ending = decide(run, conclusion);
   if (ending === "commit") {
     const obstacle = await store(run, conclusion);
-    return obstacle ? finishAs(run, await concludeObstacle(run, obstacle)) : outcome;
+    if (obstacle) return finishAs(run, await concludeObstacle(run, obstacle));
+    return attempt.record.debt ? ((await payAfterCommit(request, attempt)) ?? outcome) : outcome;
   }
   if (ending !== "rerun" && reason === "conflict_after_step") run.report(reason, { cure: conclusion.cure });
-  reportDiscardedWrites(run, ending);
+  const discarded = reportDiscardedWrites(run, ending);
   // A handler that is still running has been told of writes that will never be made.
   if (ending === "rerun" || (watch?.pendingCalls.length && !watch.hasHandlerEnded)) watch?.stop();
   close(run, conclusion, ending);
-  return carryOut(run, conclusion, ending);
+  return carryOut(run, { ...conclusion, discarded }, ending);
 }
 
 function decide(run: Run, { result, rerunCause }: Conclusion, hasLateEffect = false): Ending {
@@ -100,6 +106,11 @@ function store(run: Run, conclusion: Conclusion): Promise<Obstacle | undefined> 
   const staged = conclusion.keepsStaged ? run.staged : NOTHING_STAGED;
 
   async function write(): Promise<Obstacle | undefined> {
+    const restart = hadPendingWrites && watch?.captured?.obstacleToCommit(conclusion.outcome as Exit, staged);
+    if (restart) {
+      watch?.stop();
+      return restart;
+    }
     const writes = watch?.captured?.take(staged) ?? staged;
     const obstacle = await commit(run, conclusion.outcome as Exit, writes).catch(
       (error): Obstacle => (hadPendingWrites && watch?.captured?.onRejected(error)) || { kind: "mistake", error },
@@ -133,9 +144,13 @@ function effectsOf({ watch }: Run): Effects | undefined {
   return names.length ? { names, known: "all" } : undefined;
 }
 
-function reportDiscardedWrites(run: Run, ending: Ending): void {
-  const count = run.watch?.pendingCalls.length ?? 0;
-  if (!count || ending === "rerun" || run.interruption) return;
-  const what = `${count} captured ${count > 1 ? "writes were" : "write was"} discarded, since the request failed.`;
+/** Gives their names, for the record's history. */
+function reportDiscardedWrites(run: Run, ending: Ending): string | undefined {
+  const calls = run.watch?.pendingCalls ?? [];
+  const count = calls.length;
+  if (!count || ending === "rerun" || run.interruption) return undefined;
+  const names = [...new Set(calls)].join("; ").slice(0, MOST_NAMES_LENGTH);
+  const what = `${count} captured ${count > 1 ? "writes were" : "write was"} discarded, since the request failed: ${names}.`;
   run.report("warning", { reason: `${what} A write that must outlive a failure belongs in \`uncaptured\`.` });
+  return names;
 }

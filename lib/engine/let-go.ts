@@ -1,6 +1,6 @@
 // The endings that store no success: release, fail and hold.
 import type { Effects, KeyRecord } from "../format/record.ts";
-import { type Changes, failed, held, marked, released } from "../format/transitions.ts";
+import { type Changes, failed, held, marked, released, remember } from "../format/transitions.ts";
 import type { OutsideCall } from "../watch/types.ts";
 import type { Conclusion } from "./conclusion.ts";
 import { keyIsHeld, whatWasChanged } from "./duplicate.ts";
@@ -10,9 +10,12 @@ import type { RunView } from "./run-view.ts";
 import { storedAnswer } from "./stored-answer.ts";
 import { NOTHING_STAGED } from "./transaction.ts";
 
-export function release({ attempt, request }: RunView, { outcome, reason, stoppedAt }: Conclusion): Promise<Outcome> {
+export function release(
+  { attempt, request }: RunView,
+  { outcome, reason, stoppedAt, discarded }: Conclusion,
+): Promise<Outcome> {
   const changesTo = (record: KeyRecord): Changes => ({
-    ...released(record, reason, request.ttlSeconds),
+    ...released(noting(discarded, record), reason, request.ttlSeconds),
     // The retry may reach another process, which would stop at the same call.
     ...(stoppedAt && { markNextRun: true }),
   });
@@ -26,11 +29,11 @@ export function hold(
   effects: Effects | undefined,
   when?: "late",
 ): Promise<Outcome> {
-  const { result, outcome, reason } = conclusion;
+  const { result, outcome, reason, discarded } = conclusion;
   // The handler's own error reaches its caller and the logs. Anything else would promise that a retry can help.
   const isOwnError = outcome.kind === "thrown" || result === "failure" || result === "passing_4xx";
   return run.attempt.letGo({
-    changesTo: (record) => held(record, reason, effects),
+    changesTo: (record) => held(noting(discarded, record), reason, effects),
     observation: { type: "held", reason, ...whatWasChanged(effects) },
     outcome: isOwnError ? outcome : keyIsHeld(),
     when,
@@ -39,14 +42,14 @@ export function hold(
 
 export async function fail(
   run: RunView,
-  { outcome, reason }: Conclusion,
+  { outcome, reason, discarded }: Conclusion,
   effects: Effects | undefined,
   when?: "late",
 ): Promise<Outcome> {
   const { request } = run;
   // Where no client is told of the failure, the key stays until an operator has seen it.
   const ttlSeconds = request.source.hasClient ? request.ttlSeconds : undefined;
-  const changesTo = (record: KeyRecord): Changes => failed(record, reason, effects, ttlSeconds);
+  const changesTo = (record: KeyRecord): Changes => failed(noting(discarded, record), reason, effects, ttlSeconds);
   const partsExpireAt = Math.ceil(Date.now() / 1000 + request.ttlSeconds);
   const { attributes, parts } = await storedAnswer(run, outcome as Exit, partsExpireAt, NOTHING_STAGED.room);
   return run.attempt.letGo({
@@ -73,4 +76,8 @@ export async function protectAfterEnding(
     await attempt.write((record) => marked(record, effects), [], "late").catch(() => {});
   }
   return attempt.record.afterCrash !== undefined || attempt.record.status === "errored";
+}
+
+function noting(discarded: string | undefined, record: KeyRecord): KeyRecord {
+  return discarded ? { ...record, history: remember(record, "discarded", discarded) } : record;
 }

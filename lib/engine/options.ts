@@ -116,6 +116,7 @@ export interface Settings extends Omit<IdempotencyOptions<Untyped, Untyped>, "ca
 export interface CaptureOption {
   begin(...parts: never[]): unknown;
   onConflict(actions: unknown[]): void;
+  pay(...parts: never[]): unknown;
 }
 
 /** What this process has seen a handler do. habits.ts says what follows from it. */

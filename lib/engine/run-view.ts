@@ -36,8 +36,8 @@ export type Obstacle =
   | { kind: "condition-failed"; ask(): Promise<ConditionResult> }
   /** Another request changed an item first, so captured writes cannot commit as the handler was told. */
   | { kind: "lost-race" }
-  /** A run that is marked before it starts could make `call`. The caller gets `otherwise` where there can be none. */
-  | { kind: "restart"; reason: string; call: OutsideCall; otherwise: Outcome }
+  /** Another run would get further, marked for `call` if one is given. The caller gets `otherwise` where there can be none. */
+  | { kind: "restart"; reason: string; call: OutsideCall | undefined; otherwise: Outcome }
   /** DynamoDB will never accept the write. */
   | { kind: "mistake"; error: unknown }
   | Refused

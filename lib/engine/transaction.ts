@@ -2,6 +2,7 @@ import type { AttributeValue, TransactWriteItem } from "@aws-sdk/client-dynamodb
 import { marshall, type marshallOptions, unmarshall } from "@aws-sdk/util-dynamodb";
 import { refuseUnknownOptions, tableName, unknownOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
+import type { OwedSend } from "../format/debt.ts";
 import type { Item } from "../format/item.ts";
 import { itemBytes } from "../format/item.ts";
 import type { EmitOptions } from "../format/outbox-event.ts";
@@ -33,7 +34,10 @@ interface Marshalled {
 }
 
 /** What a commit reads of a transaction. */
-export type Staged = Pick<StagedTransaction, "actions" | "eventIds" | "room" | "explain">;
+export type Staged = Pick<StagedTransaction, "actions" | "eventIds" | "room" | "explain"> & {
+  /** Captured sends, which the record is to owe. */
+  sends?: OwedSend[];
+};
 
 export const NOTHING_STAGED: Staged = {
   actions: [],

@@ -1,8 +1,10 @@
 // Watches one run. Its first effect waits until the record is marked, so that no crash can hide it. The rest go freely.
+
 import { AsyncResource } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { IdempotencyError } from "../base/errors.ts";
 import { within } from "../base/time.ts";
+import { owing } from "../format/debt.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { type Changes, marked, steppedAside, withEvents } from "../format/transitions.ts";
 import { openRuns, shared } from "../watch/context.ts";
@@ -11,6 +13,7 @@ import type { Captured } from "./capture.ts";
 import { expectedUnholdableCall, mustNotRepeat } from "./habits.ts";
 import { Ledger } from "./ledger.ts";
 import { retryLater } from "./outcome.ts";
+import { payBeforeCall } from "./pay.ts";
 import { canRerun } from "./rerun.ts";
 import type { Obstacle, RunView } from "./run-view.ts";
 import { NOTHING_STAGED } from "./transaction.ts";
@@ -234,8 +237,11 @@ export class Watch implements WatchedRun {
   async #writeMark(call: OutsideCall, known: "first" | "usual"): Promise<Obstacle | undefined> {
     const { attempt, request } = this.#run;
     const { pendingCalls } = this;
+    const restart = pendingCalls.length > 0 && this.captured?.obstacleToSteppingAside();
+    if (restart) return restart;
     const writes = this.captured?.take(NOTHING_STAGED) ?? NOTHING_STAGED;
-    const hasWrites = writes.actions.length > 0;
+    const { sends = [] } = writes;
+    const hasWrites = writes.actions.length > 0 || sends.length > 0;
     const hasTimedOut = this.hasTimedOut();
     // The caller has been told that this request failed, so its writes must not commit now.
     if (this.captured && hasTimedOut) return { kind: "lost-race" };
@@ -245,7 +251,8 @@ export class Watch implements WatchedRun {
     function changesTo(record: KeyRecord): Changes {
       const mark = mustNotRepeat(request) ? marked(record, { names, known }) : {};
       const aside = hasWrites ? steppedAside({ ...record, ...mark }) : {};
-      return { ...mark, ...aside, ...withEvents(record, writes.eventIds) };
+      const debt = sends.length ? owing(sends, request.ttlSeconds) : {};
+      return { ...mark, ...aside, ...debt, ...withEvents(record, writes.eventIds) };
     }
     try {
       const written = await attempt.write(changesTo, writes.actions, hasTimedOut ? "late" : undefined);
@@ -254,7 +261,7 @@ export class Watch implements WatchedRun {
       return hasWrites ? this.captured?.onRejected(error) : { kind: "mistake", error };
     }
     for (const name of pendingCalls) this.#ledger.add(name);
-    return undefined;
+    return sends.length ? payBeforeCall(request, attempt) : undefined;
   }
 
   /**

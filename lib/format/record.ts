@@ -2,6 +2,7 @@ import { hash } from "node:crypto";
 import { sha256 } from "../base/hash.ts";
 import type { Scope } from "../base/key.ts";
 import type { TraceContext } from "../base/trace.ts";
+import type { Debt } from "./debt.ts";
 
 /**
  * Raised when the meaning of a stored attribute, hash or derived id changes. A release refuses a format that it does
@@ -54,6 +55,9 @@ export interface HistoryEntry {
     | "step_opened"
     | "step_done"
     | "stepped_aside"
+    | "sent"
+    | "send_failed"
+    | "discarded"
     | "resolved";
   /** The invocation's request id, a step's name, or why the key was released. */
   note?: string;
@@ -80,8 +84,11 @@ export function describeEffects({ names, known }: Effects): string {
 export interface KeyRecord extends Scope {
   pk: string;
   format: number;
-  /** `failed` has meant a released key since format 1, so a failed key is `errored`. `stateOf` gives the usual words. */
-  status: "processing" | "completed" | "failed" | "errored";
+  /**
+   * `failed` has meant a released key since format 1, so a failed key is `errored`. `stateOf` gives the usual words.
+   * `owing` becomes `completed` once the `debt` is paid.
+   */
+  status: "processing" | "owing" | "completed" | "failed" | "errored";
   fingerprint: string;
   /** Of the request as it was received, so that an identical retry matches whatever the schema does. */
   requestHash: string;
@@ -118,6 +125,8 @@ export interface KeyRecord extends Scope {
   ids?: string[];
   /** The ids of the outbox events that have committed. */
   events?: string[];
+  /** It commits with the response, or earlier if capture steps aside. While it is there, the key neither expires nor runs. */
+  debt?: Debt;
   /** What a resumer needs of a `resumable` request, as deflated JSON. Kept from the first step until completion. */
   request?: Uint8Array;
   /** Of the attempt that stored `request`. */
@@ -152,10 +161,17 @@ export function derivedId(record: KeyRecord, kind: "id" | "step" | "event", name
 }
 
 /** A record is in the index of open keys while a resumer could finish it, or it may need an operator. */
-export function openShardOf({ request, afterCrash, status, expiresAt, generation }: KeyRecord): string | undefined {
+export function openShardOf({
+  request,
+  afterCrash,
+  status,
+  expiresAt,
+  generation,
+  debt,
+}: KeyRecord): string | undefined {
   const mayBeHeld = afterCrash !== undefined && status === "processing";
   const hasFailedUnseen = status === "errored" && expiresAt === undefined;
-  return request || mayBeHeld || hasFailedUnseen ? generation[0] : undefined;
+  return request || debt || mayBeHeld || hasFailedUnseen ? generation[0] : undefined;
 }
 
 /** Under capture, a handler's writes commit early when it steps aside. Running it again repeats them. */
@@ -163,11 +179,15 @@ export function hasSteppedAside({ steppedAside, history }: KeyRecord): boolean {
   return steppedAside ?? history.some(({ event }) => event === "stepped_aside");
 }
 
-export type State = "completed" | "failed" | "expired" | "running" | "held" | "dead_lease" | "released";
+export type State = "completed" | "failed" | "expired" | "running" | "owing" | "held" | "dead_lease" | "released";
 
-export function stateOf(record: Pick<KeyRecord, "status" | "expiresAt" | "leaseEndsAtMs" | "afterCrash">): State {
+export function stateOf(
+  record: Pick<KeyRecord, "status" | "expiresAt" | "leaseEndsAtMs" | "afterCrash" | "debt">,
+): State {
   // DynamoDB can take days to delete an expired item, so every reader checks.
   if (record.expiresAt !== undefined && record.expiresAt * 1000 <= Date.now()) return "expired";
+  // The index of open keys shows the status, and not the debt.
+  if (record.debt || record.status === "owing") return record.leaseEndsAtMs > Date.now() ? "running" : "owing";
   if (record.status === "completed") return "completed";
   if (record.status === "errored") return "failed";
   if (record.status === "failed") return "released";

@@ -61,7 +61,9 @@ export function released(record: KeyRecord, reason: string, ttlSeconds: number):
     status: "failed",
     afterCrash: undefined,
     effects: undefined,
-    expiresAt: record.steps ? undefined : (record.expiresAt ?? expiry(ttlSeconds, 0)),
+    expiresAt: record.steps || record.debt ? undefined : (record.expiresAt ?? expiry(ttlSeconds, 0)),
+    // A debt under a lease would look as if it were being paid.
+    ...(record.debt && { leaseEndsAtMs: Date.now() }),
     history: remember(record, "released", reason),
   };
 }
@@ -131,6 +133,6 @@ export function remember(record: KeyRecord, event: HistoryEntry["event"], note?:
   return [...record.history, { atMs: Date.now(), attempt: record.attempt, event, note }].slice(-HISTORY_LENGTH);
 }
 
-function expiry(ttlSeconds: number, leaseEndsAtMs: number): number {
+export function expiry(ttlSeconds: number, leaseEndsAtMs: number): number {
   return Math.ceil(Math.max(Date.now() / 1000 + ttlSeconds, leaseEndsAtMs / 1000));
 }

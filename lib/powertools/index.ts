@@ -37,6 +37,8 @@ const REPORTS: Record<Seen["type"], [metric: string, level: Level]> = {
   invalid: ["IdempotencyInvalid", "info"],
   held: ["IdempotencyHeld", "warn"],
   failed: ["IdempotencyFailed", "error"],
+  send_failed: ["IdempotencySendFailed", "warn"],
+  send_refused: ["IdempotencySendRefused", "error"],
   lost_key: ["IdempotencyLostKey", "warn"],
   timeout: ["IdempotencyTimeout", "warn"],
   not_replayable: ["IdempotencyNotReplayable", "warn"],

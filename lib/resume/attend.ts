@@ -6,6 +6,7 @@ import { within } from "../base/time.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { NOT_BEGUN } from "../format/resume.ts";
 import type { KeyTable } from "../store/key-table.ts";
+import { attendDebt } from "./debts.ts";
 import { type Ages, isUnattended, MOST_TRIES, nextMove, tried } from "./schedule.ts";
 import { type Tried, tryRequest } from "./try.ts";
 
@@ -44,6 +45,8 @@ export async function attend(pk: string, link: Link, table: KeyTable, run: Run):
 
   try {
     record = await read();
+    if (record?.debt) return await attendDebt(record, link, table, run, report);
+    if (!link.settings.resumable) return;
     const move = record ? nextMove(record, run, link.settings.afterCrash) : "wait";
     if (!record || move === "wait") return;
     if (move !== "try") return await stop(record, move);

@@ -8,13 +8,14 @@ export function linksOf(handlers: readonly unknown[]): Link[] {
   if (!Array.isArray(handlers) || !handlers.length) throw mustBe("handlers", "a list of resumable handlers");
   const links = [...new Set(handlers)].map((handler) => {
     const link = (handler as { [LINK]?: Link } | undefined)?.[LINK] ?? linkOfChain(handler);
-    if (link?.settings.resumable) return link;
+    if (link?.settings.resumable || link?.settings.capture) return link;
     throw invalidOptions(
-      `Handler ${handlers.indexOf(handler)} is not resumable. Pass what \`idempotent\`, \`idempotentBatch\` or \`idempotentWebhook\` returned for \`resumable: true\`, not a Middy chain round it; or a chain that uses \`idempotency({ resumable: true })\`.`,
+      `Handler ${handlers.indexOf(handler)} is not resumable. Pass what \`idempotent\`, \`idempotentBatch\` or \`idempotentWebhook\` returned for \`resumable: true\` or \`capture\`, not a Middy chain round it; or a chain that uses \`idempotency({ resumable: true })\`.`,
     );
   });
   for (const link of links) {
     const { operation, reserve } = link.settings;
+    if (!operation) throw mustBe("operation", "given for a handler that a resumer looks after");
     const name = JSON.stringify(operation);
     if (links.some((other) => other !== link && other.settings.operation === operation)) {
       throw invalidOptions(

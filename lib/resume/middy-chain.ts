@@ -20,12 +20,12 @@ interface Resumption {
 
 const RESUMPTION = Symbol.for("lambda-idempotency-kit.resumption");
 
-/** `undefined` unless `handler` is a Middy chain with a resumable middleware of the kit's. */
+/** `undefined` unless `handler` is a Middy chain with a middleware of the kit's that is resumable or captures. */
 export function linkOfChain(handler: unknown): Link | undefined {
   const chain = handler as Chain;
   if (typeof chain?.before !== "function") return undefined;
   const hooks = beforeHooksOf(chain);
-  const place = hooks.findIndex((hook) => hook[MIDDLEWARE]?.settings.resumable);
+  const place = hooks.findIndex((hook) => hook[MIDDLEWARE]?.settings.resumable || hook[MIDDLEWARE]?.settings.capture);
   const middleware = hooks[place]?.[MIDDLEWARE];
   if (!middleware) return undefined;
 

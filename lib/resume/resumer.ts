@@ -66,7 +66,8 @@ const COUNTED_AS: Partial<Record<ResumerObservation["type"], keyof ResumerRun>> 
 };
 
 /**
- * The handler for a schedule. It finishes the requests of `resumable` handlers whose clients have not come back.
+ * The handler for a schedule. It finishes the requests of `resumable` handlers whose clients have not come back,
+ * and makes the sends that handlers with `capture` still owe.
  *
  * @example
  * ```ts

@@ -17,6 +17,11 @@ export function isUnattended(key: OpenKey | KeyRecord): boolean {
   return ["released", "dead_lease"].includes(stateOf(key));
 }
 
+/** The index does not show a debt. A held key that has one also has a `resumeAtMs`. */
+function mayOwe(key: OpenKey): boolean {
+  return stateOf(key) === "owing" || (stateOf(key) === "held" && key.resumeAtMs !== undefined);
+}
+
 export function needsOperator(key: OpenKey): boolean {
   return ["held", "failed"].includes(stateOf(key)) || key.resumeStopped !== undefined;
 }
@@ -25,7 +30,7 @@ export function needsOperator(key: OpenKey): boolean {
 export function dueKeys<Key extends OpenKey>(keys: Key[], { minAgeSeconds }: Ages): Key[] {
   const dueAtMs = (key: OpenKey): number => key.resumeAtMs ?? key.createdAtMs + minAgeSeconds * 1000;
   return keys
-    .filter((key) => isUnattended(key) && !key.resumeStopped && dueAtMs(key) <= Date.now())
+    .filter((key) => (isUnattended(key) || mayOwe(key)) && !key.resumeStopped && dueAtMs(key) <= Date.now())
     .sort((one, other) => dueAtMs(one) - dueAtMs(other));
 }
 

@@ -1,10 +1,11 @@
 // One call to DynamoDB that blocks the thread until it is answered. It is for the moment before a call that cannot be
 // held back, such as `execFileSync`. The SDK can neither sign nor send without the event loop, so this repeats its
 // last request with another body, from a worker thread.
-import { createHmac, hash } from "node:crypto";
+
 import { Worker } from "node:worker_threads";
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { exempt } from "../watch/context.ts";
+import { type Credentials, signedHeaders } from "./signature.ts";
 
 interface SignedRequest {
   protocol: string;
@@ -16,7 +17,7 @@ interface SignedRequest {
 
 interface Template {
   request: SignedRequest;
-  credentials: { accessKeyId: string; secretAccessKey: string; sessionToken?: string };
+  credentials: Credentials;
 }
 
 const SEND = `
@@ -53,13 +54,18 @@ export function callBlocking(client: DynamoDBClient, operation: string, input: o
   if (!template || !region) return false;
   const { protocol, hostname, port, path } = template.request;
   const body = JSON.stringify(input);
+  const headers = {
+    "content-type": "application/x-amz-json-1.0",
+    host: template.request.headers.host ?? hostname,
+    "x-amz-target": `DynamoDB_20120810.${operation}`,
+  };
   const options = {
     protocol,
     hostname,
     port,
     path,
     method: "POST",
-    headers: signedHeaders(template, region, operation, body),
+    headers: signedHeaders({ service: "dynamodb", region, path, headers, body }, template.credentials),
   };
   const status = new Int32Array(new SharedArrayBuffer(4));
   const worker = exempt(() => new Worker(SEND, { eval: true, execArgv: [], workerData: { options, body, status } }));
@@ -67,33 +73,4 @@ export function callBlocking(client: DynamoDBClient, operation: string, input: o
   Atomics.wait(status, 0, 0, timeoutMs);
   worker.terminate();
   return status[0] === 200;
-}
-
-/** AWS Signature Version 4. */
-function signedHeaders(
-  { request, credentials }: Template,
-  region: string,
-  operation: string,
-  body: string,
-): Record<string, string> {
-  const time = new Date().toISOString().replace(/[-:]|\.\d+/g, "");
-  // In the order in which the signature lists them.
-  const headers = {
-    "content-type": "application/x-amz-json-1.0",
-    host: request.headers.host ?? request.hostname,
-    "x-amz-date": time,
-    ...(credentials.sessionToken && { "x-amz-security-token": credentials.sessionToken }),
-    "x-amz-target": `DynamoDB_20120810.${operation}`,
-  };
-  const names = Object.keys(headers).join(";");
-  const lines = Object.entries(headers).map(([name, value]) => `${name}:${value}\n`);
-  const canonical = ["POST", request.path, "", lines.join(""), names, hash("sha256", body)].join("\n");
-  const scope = [time.slice(0, 8), region, "dynamodb", "aws4_request"];
-  const toSign = ["AWS4-HMAC-SHA256", time, scope.join("/"), hash("sha256", canonical)].join("\n");
-
-  let signature: Buffer = Buffer.from(`AWS4${credentials.secretAccessKey}`);
-  for (const part of [...scope, toSign]) signature = createHmac("sha256", signature).update(part).digest();
-  const credential = `${credentials.accessKeyId}/${scope.join("/")}`;
-  const authorization = `AWS4-HMAC-SHA256 Credential=${credential}, SignedHeaders=${names}, Signature=${signature.toString("hex")}`;
-  return { ...headers, authorization, "content-length": `${Buffer.byteLength(body)}` };
 }

@@ -13,10 +13,17 @@ import {
   type WireRequest,
 } from "./context.ts";
 import { departure, mayBeWatched } from "./gate.ts";
-import type { RawResult, SdkCall, SdkClient } from "./types.ts";
+import type { RawResult, SdkCall, SdkClient, SdkReply } from "./types.ts";
 
 type Send = (this: SdkClient, ...args: unknown[]) => Promise<unknown> | undefined;
 type Callback = (error: unknown, output?: unknown) => void;
+
+interface GateListener {
+  /** The call has been let go to its service. */
+  onGate(): void;
+  /** Capture has answered it instead. */
+  onAnswered(reply: SdkReply): void;
+}
 
 /** Reaches every client of the SDK copy that `prototype` belongs to. Gives `false` if it is no client's. */
 export function watchSdk(prototype: object | null): boolean {
@@ -58,9 +65,16 @@ function sendWatched(
   const reachedGate = new Promise<void>((resolve) => {
     onGate = resolve;
   });
+  let answer: SdkReply | undefined;
+  function onAnswered(reply: SdkReply): void {
+    answer = reply;
+  }
   async function send(): Promise<unknown> {
     hideCredentialProvider(client);
-    return real.call(withGate(client, context, options.abortSignal, onGate), command, options);
+    const gated = withGate(client, context, options.abortSignal, { onGate, onAnswered });
+    const output = await real.call(gated, command, options);
+    if (output) answer?.onOutput?.(output);
+    return output;
   }
   const sent = send();
   // The handler gets a promise of its own, so that a rejection which it ignores is still reported.
@@ -83,7 +97,7 @@ function withGate(
   client: SdkClient,
   context: Context | undefined,
   signal: AbortSignal | undefined,
-  onGate: () => void,
+  listener: GateListener,
 ): SdkClient {
   type Arguments = Pick<SdkCall, "input" | "request">;
   const gate =
@@ -92,7 +106,7 @@ function withGate(
       const operation = `${names.commandName}`.replace(/Command$/, "");
       const { input, request } = args;
       const call = { client, clientName: `${names.clientName}`, operation, input, request, signal };
-      return passGate(call, context, onGate, () => next(args));
+      return passGate(call, context, listener, () => next(args));
     };
   const middlewareStack = client.middlewareStack.clone();
   middlewareStack.add(gate, { step: "deserialize", priority: "low" });
@@ -103,12 +117,15 @@ function withGate(
 async function passGate(
   call: SdkCall,
   context: Context | undefined,
-  onGate: () => void,
+  { onGate, onAnswered }: GateListener,
   send: () => Promise<RawResult>,
 ): Promise<RawResult> {
   const outside = sdkCall(call);
   const answer = outside && (await context?.run?.answer(call));
-  if (answer && "body" in answer) return { response: { ...answer, body: Readable.from([Buffer.from(answer.body)]) } };
+  if (answer && "body" in answer) {
+    onAnswered(answer);
+    return { response: { ...answer, body: Readable.from([Buffer.from(answer.body)]) } };
+  }
 
   // The SDK refuses an aborted call by itself, before anything is sent.
   const trip = outside && !call.signal?.aborted ? departure({ ...outside, ...answer }, context) : undefined;

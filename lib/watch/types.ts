@@ -65,6 +65,8 @@ export interface SdkReply {
   statusCode: number;
   headers: Record<string, string>;
   body: Uint8Array;
+  /** Given what the SDK has made of this reply, just before the handler gets it. */
+  onOutput?(output: object): void;
 }
 
 /** What the service sent back, before the SDK has read it. */

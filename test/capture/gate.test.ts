@@ -2,7 +2,7 @@ import { randomUUID as newId } from "node:crypto";
 import { Agent } from "node:http";
 import { DynamoDBClient, PutItemCommand } from "@aws-sdk/client-dynamodb";
 import { GetSecretValueCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
-import { SendMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
+import { DeleteMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
 import axios from "axios";
 import { uncaptured } from "lambda-idempotency-kit/capture";
 import Stripe from "stripe";
@@ -22,9 +22,9 @@ const CHARGES = {
   "Stripe's SDK": (provider) => stripe(provider).charges.create({ amount: 1 }),
   "Stripe's SDK on fetch": (provider) =>
     stripe(provider, { httpClient: Stripe.createFetchHttpClient() }).charges.create({ amount: 1 }),
-  "a FIFO queue": ({ url }) =>
+  "another AWS service": ({ url }) =>
     new SQSClient({ ...local.clientConfig, endpoint: url, md5: false }).send(
-      new SendMessageCommand({ QueueUrl: `${url}/1/jobs.fifo`, MessageBody: "a", MessageGroupId: "g" }),
+      new DeleteMessageCommand({ QueueUrl: `${url}/1/jobs`, ReceiptHandle: "a" }),
     ),
 };
 

@@ -7,7 +7,7 @@ import { idempotent } from "lambda-idempotency-kit";
 import { awsSdk } from "lambda-idempotency-kit/capture";
 import { outboxSweeper } from "lambda-idempotency-kit/outbox";
 import { crashAtEveryStep, httpApiEvent } from "lambda-idempotency-kit/testing";
-import { afterAll, beforeEach, expect, test, vi } from "vitest";
+import { afterAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { startDestinations } from "../support/destinations.ts";
 import { passTime, post } from "../support/kit.ts";
 import { setUpOperator } from "../support/operator.ts";
@@ -36,12 +36,16 @@ const sweep = outboxSweeper({
 });
 const sorted = (messages) => messages.sort((one, other) => JSON.stringify(one).localeCompare(JSON.stringify(other)));
 
-/** All that has reached a consumer since the last call, without what the services themselves make up. */
+const unstamped = ({ "idempotency-kit-id": _stamp, ...attributes } = {}) => ({ attributes });
+
+/** All that has reached a consumer since the last call, without what the services and the kit make up. */
 async function arrivals() {
   const [inQueue, inTopic] = [await outside.drain(QueueUrl), await drainTopic()];
   return {
-    queue: sorted(inQueue.map(({ Body, MessageAttributes }) => ({ Body, MessageAttributes }))),
-    topic: sorted(inTopic.map(({ Message, Subject, MessageAttributes }) => ({ Message, Subject, MessageAttributes }))),
+    queue: sorted(inQueue.map(({ Body, MessageAttributes }) => ({ Body, ...unstamped(MessageAttributes) }))),
+    topic: sorted(
+      inTopic.map(({ Message, Subject, MessageAttributes }) => ({ Message, Subject, ...unstamped(MessageAttributes) })),
+    ),
     bus: sorted(outside.onBus.splice(0)),
   };
 }
@@ -115,7 +119,8 @@ test.each([
 );
 
 test("a delayed message stays hidden for its delay", async () => {
-  const send = () => sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: "later", DelaySeconds: 600 }));
+  const send = () =>
+    sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: "later", DelaySeconds: 600 })).then(() => "sent");
   await post(captured(send), { key: randomUUID() });
   expect(await sweep()).toMatchObject({ sent: 1 });
   expect(await arrivals()).toEqual(NOTHING);
@@ -133,23 +138,25 @@ test("a handler that fails after its send sends nothing", async () => {
   expect(await arrivals()).toEqual(NOTHING);
 });
 
-test("a send that the service refuses gets the service's own error, and one to another queue goes at once", async () => {
+test("a send that the service refuses gets the service's own error, and one to another queue is made by the kit", async () => {
   const other = await outside.createQueue();
   const refused = () => sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: "\u0000" })).catch(({ name }) => name);
   expect(await post(captured(refused), { key: randomUUID() })).toContain("InvalidMessageContents");
-  const elsewhere = () => sqs.send(new SendMessageCommand({ QueueUrl: other, MessageBody: "now" }));
+  const elsewhere = () => sqs.send(new SendMessageCommand({ QueueUrl: other, MessageBody: "now" })).then(() => "sent");
   await post(captured(elsewhere), { key: randomUUID() });
   expect(await outside.drain(other)).toMatchObject([{ Body: "now" }]);
   expect(seen.filter(({ type }) => type === "unprotected").map(({ reason }) => reason)).toEqual([
     expect.stringContaining("MessageBody"),
-    expect.stringContaining("outbox.forward"),
   ]);
 });
 
 test("the command finds a send by the id that the handler saw, shows no body, and can redrive it", async () => {
-  const send = () => sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: "private text" }));
+  let MessageId: string;
+  async function send() {
+    ({ MessageId } = await sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: "private text" })));
+  }
   const key = randomUUID();
-  const { MessageId } = await post(captured(send), { key });
+  await post(captured(send), { key });
   await sweep();
   const { out } = await kit.command(["inspect", MessageId]);
   for (const shown of [key, "sqs:SendMessage", QueueUrl]) expect(out).toContain(shown);
@@ -157,6 +164,41 @@ test("the command finds a send by the id that the handler saw, shows no body, an
   expect(await kit.json("redrive", MessageId, "--yes")).toMatchObject({ redriven: [MessageId] });
   await sweep();
   expect((await arrivals()).queue).toMatchObject([{ Body: "private text" }, { Body: "private text" }]);
+});
+
+test("a handler that answers with its message's id gets the queue's own", async () => {
+  const send = () => sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: "now" }));
+  const { MessageId } = await post(captured(send), { key: randomUUID() });
+  await sweep();
+  expect(await outside.drain(QueueUrl)).toMatchObject([{ MessageId }]);
+});
+
+test("the publisher's sends have the stamp, and the trace header of the handler's invocation", async () => {
+  const header = "Root=1-5759e988-bd862e3fe1be46a994272793;Sampled=0;Lineage=2:a87bd80c:0";
+  vi.stubEnv("AWS_LAMBDA_FUNCTION_NAME", "orders");
+  vi.stubEnv("_X_AMZN_TRACE_ID", header);
+  async function send() {
+    await sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: "a" }));
+    await sns.send(new PublishCommand({ TopicArn, Message: "a" }));
+    await eventBridge.send(new PutEventsCommand({ Entries: [EVENT] }));
+  }
+  await post(captured(send), { key: randomUUID() });
+  vi.stubEnv("_X_AMZN_TRACE_ID", "Root=1-00000000-000000000000000000000000");
+  const sent = [];
+  for (const client of [sqs, sns]) {
+    const note = (next) => (args) => sent.push(args.request) && next(args);
+    client.middlewareStack.add(note, { step: "finalizeRequest", name: "note" });
+    onTestFinished(() => void client.middlewareStack.remove("note"));
+  }
+  await sweep();
+  const bodyOf = ({ body }) => `${Buffer.from(body)}`;
+  const toQueue = JSON.parse(bodyOf(sent.find((request) => bodyOf(request).startsWith("{"))));
+  expect(toQueue.Entries[0].MessageSystemAttributes.AWSTraceHeader.StringValue).toBe(header);
+  expect(sent.find((request) => bodyOf(request).includes("PublishBatch")).headers["X-Amzn-Trace-Id"]).toBe(header);
+  expect(outside.onBus.splice(0)).toEqual([{ ...EVENT, TraceHeader: header }]);
+  for (const [{ MessageAttributes }] of [await outside.drain(QueueUrl), await drainTopic()]) {
+    expect(Object.keys(MessageAttributes)).toEqual(["idempotency-kit-id"]);
+  }
 });
 
 test("through every crash, one order is made, and a queue, a topic and a bus each hear of that order alone", async () => {

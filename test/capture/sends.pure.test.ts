@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { beforeEach, expect, test, vi } from "vitest";
-import { forwardSend } from "../../lib/capture/sends/forward.ts";
+import { acceptCall } from "../../lib/capture/sends/accept.ts";
+import { forwardedItems } from "../../lib/capture/sends/forward.ts";
+import { CannotWait } from "../../lib/capture/sends/rules.ts";
 
 const QUEUE = "https://sqs.us-east-1.amazonaws.com/123456789012/emails";
 const TOPIC = "arn:aws:sns:us-east-1:123456789012:news";
@@ -13,11 +15,18 @@ beforeEach(() => {
 
 const scope = { tenant: "", operation: "send", resource: "", key: "k" };
 const functionArn = "arn:aws:lambda:us-east-1:123456789012:function:send";
-const call = (clientName, commandName, input, more = {}) =>
-  forwardSend(
-    { clientName, commandName, input, region: "us-east-1", functionArn, ...more },
-    { scope, newId: randomUUID },
-  );
+function call(clientName, commandName, input, more = {}) {
+  const [operation, region] = [commandName.replace("Command", ""), "us-east-1"];
+  try {
+    const accepted = acceptCall({ clientName, operation, input, region, ...more }, randomUUID);
+    return (
+      accepted && { ...accepted, items: forwardedItems(accepted.messages, { scope, region, functionArn, ...more }) }
+    );
+  } catch (error) {
+    if (!(error instanceof CannotWait)) throw error;
+    return { reason: error.message };
+  }
+}
 const sqs = (members, more?) =>
   call("SQSClient", "SendMessageCommand", { QueueUrl: QUEUE, MessageBody: "secret", ...members }, more);
 const sqsBatch = (Entries) => call("SQSClient", "SendMessageBatchCommand", { QueueUrl: QUEUE, Entries });
@@ -32,13 +41,15 @@ const perTransport = (Message) => sns({ MessageStructure: "json", Message });
 const entries = (count, members) => Array.from({ length: count }, (_, at) => ({ Id: `${at}`, ...members }));
 
 test.each([
-  ["a queue that is not listed", "outbox.forward", () => sqs({ QueueUrl: `${QUEUE}2` })],
-  ["the default bus, which is not listed", "outbox.forward", () => bus({ EventBusName: undefined })],
-  ["a bus of the same name in another account", "outbox.forward", () => bus({ EventBusName: busArn(210987654321) })],
   ["a queue in another region", "another region", () => sqs({ QueueUrl: FAR_QUEUE })],
   ["a topic in another region", "another region", () => sns({ TopicArn: FAR_TOPIC })],
-  ["a FIFO queue", "FIFO", () => sqs({ QueueUrl: `${QUEUE}.fifo`, MessageGroupId: "a" })],
-  ["a FIFO topic", "FIFO", () => sns({ TopicArn: `${TOPIC}.fifo`, MessageGroupId: "a" })],
+  ["a FIFO queue with no group", "MessageGroupId", () => sqs({ QueueUrl: `${QUEUE}.fifo` })],
+  ["a FIFO topic with no group", "MessageGroupId", () => sns({ TopicArn: `${TOPIC}.fifo` })],
+  [
+    "a delay on a FIFO queue",
+    "DelaySeconds",
+    () => sqs({ QueueUrl: `${QUEUE}.fifo`, MessageGroupId: "a", DelaySeconds: 1 }),
+  ],
   ["a text to a phone", "not go to a topic", () => sns({ TopicArn: undefined, PhoneNumber: "+15555550100" })],
   ["a global endpoint", "EndpointId", () => bus({}, { EndpointId: "abcde.veo" })],
   ["a client that speaks XML", "too old", () => sqs({}, { contentType: "application/x-www-form-urlencoded" })],
@@ -75,7 +86,6 @@ test.each([
   ["markup as an id", "entry's Id", () => snsBatch([{ Id: "</Id>", Message: "a" }])],
   ["a message over 256 KiB", "256 KiB", () => sqs({ MessageBody: "é".repeat(131_072), ...attribute("String", "b") })],
   ["an SNS batch over 256 KiB", "too large", () => snsBatch(entries(2, { Message: "x".repeat(140_000) }))],
-  ["attributes that outgrow an item", "an item", () => sqs(attribute("String", '"'.repeat(250_000)))],
 ])("%s is left to the service, with a reason that quotes no value", (_name, why, send) => {
   const { reason, items } = send();
   expect(items).toBeUndefined();
@@ -90,10 +100,21 @@ test.each([
   ["a message for each transport", () => perTransport('{"default":"a \\"b\\"","sqs":""}')],
   ["our own bus by its ARN", () => bus({ EventBusName: busArn(123456789012) })],
 ])("%s can be forwarded", (_name, send) => {
-  expect(send()).toMatchObject({ reply: { statusCode: 200 } });
+  expect(send()).toMatchObject({ reply: { statusCode: 200 }, items: expect.any(Array) });
 });
 
 test("any other command is no send", () => {
   expect(call("SQSClient", "DeleteMessageCommand", { QueueUrl: QUEUE })).toBeUndefined();
   expect(call("IoTDataPlaneClient", "PublishCommand", { topic: "a" })).toBeUndefined();
+});
+
+test.each([
+  ["a queue that is not listed", () => sqs({ QueueUrl: `${QUEUE}2` })],
+  ["the default bus, which is not listed", () => bus({ EventBusName: undefined })],
+  ["a bus of the same name in another account", () => bus({ EventBusName: busArn(210987654321) })],
+  ["a FIFO queue", () => sqs({ QueueUrl: `${QUEUE}.fifo`, MessageGroupId: "a" })],
+  ["a FIFO topic", () => sns({ TopicArn: `${TOPIC}.fifo`, MessageGroupId: "a" })],
+  ["attributes that outgrow an item", () => sqs(attribute("String", '"'.repeat(250_000)))],
+])("%s is not for the publisher", (_name, send) => {
+  expect(send()).toMatchObject({ reply: { statusCode: 200 }, items: undefined });
 });

@@ -42,6 +42,7 @@ test.each([
   ["slow handlers", { IdempotencyCommit: 100, IdempotencyInProgress: 20 }, ["InProgress"]],
   ["crashes", { IdempotencyTakeover: 3 }, ["Takeovers"]],
   ["a held key", { IdempotencyHeld: 1 }, ["HeldKeys"]],
+  ["a refused send", { IdempotencyCommit: 1e4, IdempotencySendRefused: 1 }, ["RefusedSends"]],
   ["a failed key", { IdempotencyCommit: 1e4, IdempotencyFailed: 1 }, ["FailedKeys"]],
   ["an outage that fails the only request", { IdempotencyStoreError: 1 }, ["StoreErrors"]],
   ["an event that the sweeper sends", { OutboxOldestAge: 120_000 }, []],

@@ -7,7 +7,7 @@ export interface Message extends ForwardedSend {
 }
 
 export interface Accepted extends Message {
-  /** Of its outbox entry. The handler gets it as the message's id. */
+  /** The handler gets it as the message's id. It is also in the stamp, and names the outbox entry if there is one. */
   id: string;
 }
 
@@ -17,7 +17,7 @@ export interface SendCommand {
   protocol: { request: string; reply: string };
   /** The most bytes of all of a call's messages. */
   maxCallBytes: number;
-  /** Throws `Unforwardable`. */
+  /** Throws `CannotWait`. */
   messages(input: Members): Message[];
   /** The body of the service's reply. */
   reply(messages: Accepted[], requestId: string): string;

@@ -4,11 +4,11 @@
 export type Members = Record<string, unknown>;
 export type Rule = (value: unknown) => boolean;
 
-/** Its message ends the sentence "The call is not forwarded, since ...". It names members, and quotes no value. */
-export class Unforwardable extends Error {}
+/** Its message ends the sentence "The call cannot wait for the commit, since ...". It names members, and quotes no value. */
+export class CannotWait extends Error {}
 
 export function demand(holds: unknown, otherwise: string): asserts holds {
-  if (!holds) throw new Unforwardable(otherwise);
+  if (!holds) throw new CannotWait(otherwise);
 }
 
 /** What XML allows, which is SQS's rule. It also leaves out half a surrogate pair, which DynamoDB would change. */
@@ -35,7 +35,7 @@ export function membersOf(value: unknown, name: string): Members {
 /** A member with no rule may be one that a newer SDK sends, and that the publisher's would drop. */
 export function checkMembers(members: Members, rules: Record<string, Rule>): void {
   for (const [name, value] of Object.entries(members)) {
-    demand(Object.hasOwn(rules, name), `the outbox does not carry ${JSON.stringify(name.slice(0, 40))}`);
+    demand(Object.hasOwn(rules, name), `capture does not know ${JSON.stringify(name.slice(0, 40))}`);
     demand(rules[name]?.(value), `the service may refuse its ${name}`);
   }
 }

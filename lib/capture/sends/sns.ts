@@ -1,5 +1,6 @@
 import { storedAttributes } from "./attributes.ts";
-import type { Message, SendCommand } from "./command.ts";
+import type { Accepted, Message, SendCommand } from "./command.ts";
+import { fifoRules, sequenceNumberOf } from "./fifo.ts";
 import { checkMembers, demand, isGroupId, isText, type Members, matching, namedEntriesOf, parsed } from "./rules.ts";
 
 const SNS = { protocol: { request: "application/x-www-form-urlencoded", reply: "text/xml" }, maxCallBytes: 262_144 };
@@ -14,7 +15,7 @@ export const publish: SendCommand = {
     demand(TopicArn === undefined || TargetArn === undefined, "it has both a TopicArn and a TargetArn");
     return [message(TopicArn ?? TargetArn, members)];
   },
-  reply: ([only], requestId) => xml("Publish", `<MessageId>${only?.id}</MessageId>`, requestId),
+  reply: ([only], requestId) => xml("Publish", receipt(only as Accepted), requestId),
 };
 
 export const publishBatch: SendCommand = {
@@ -25,14 +26,13 @@ export const publishBatch: SendCommand = {
   },
   reply(messages, requestId) {
     // Neither id can hold a character that XML would need escaped.
-    const sent = messages.map(({ entryId, id }) => `<member><Id>${entryId}</Id><MessageId>${id}</MessageId></member>`);
+    const sent = messages.map((message) => `<member><Id>${message.entryId}</Id>${receipt(message)}</member>`);
     return xml("PublishBatch", `<Failed/><Successful>${sent.join("")}</Successful>`, requestId);
   },
 };
 
 function message(destination: unknown, { Message: body, MessageAttributes, ...others }: Members): Message {
   demand(isText(destination) && /^arn:([^:]+:){4}[^:/]+$/.test(destination), "it does not go to a topic");
-  demand(!destination.endsWith(".fifo"), "the outbox would not keep a FIFO topic's order");
   demand(isText(body), "the service may refuse its Message");
   const attributes = storedAttributes(MessageAttributes, /^(String|String\.Array|Number|Binary)$/);
   for (const [name, { DataType, StringValue = "" }] of Object.entries(attributes ?? {})) {
@@ -41,6 +41,7 @@ function message(destination: unknown, { Message: body, MessageAttributes, ...ot
   checkMembers(others, {
     Subject: matching(/^(?! )[^\p{Cc}\u2028\u2029]{1,99}$/u),
     MessageGroupId: isGroupId,
+    ...fifoRules(destination, others),
     MessageStructure: (structure) =>
       structure === "json" && !Object.keys(attributes ?? {}).length && isPerTransport(body),
   });
@@ -59,6 +60,11 @@ function isPerTransport(json: string): boolean {
   // SNS refuses a name that comes twice, which parsing hides.
   const hasRepeats = json.match(JSON_STRING)?.length !== members.length * 2;
   return !hasRepeats && members.every(([name, text]) => PLAIN_TRANSPORT.test(name) && typeof text === "string");
+}
+
+function receipt(message: Accepted): string {
+  const number = sequenceNumberOf(message);
+  return `<MessageId>${message.id}</MessageId>${number ? `<SequenceNumber>${number}</SequenceNumber>` : ""}`;
 }
 
 function xml(action: string, result: string, requestId: string): string {

@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { attributesMd5, storedAttributes } from "./attributes.ts";
 import type { Accepted, Message, SendCommand } from "./command.ts";
+import { fifoRules, sequenceNumberOf } from "./fifo.ts";
 import { checkMembers, demand, isGroupId, isText, isTraceHeader, type Members, namedEntriesOf } from "./rules.ts";
 
 const JSON_1_0 = "application/x-amz-json-1.0";
@@ -24,11 +25,11 @@ export const sendMessageBatch: SendCommand = {
 function message(destination: unknown, members: Members): Message {
   const { MessageBody: body, MessageAttributes, MessageSystemAttributes, ...others } = members;
   demand(isText(destination), "it has no QueueUrl");
-  demand(!destination.endsWith(".fifo"), "the outbox would not keep a FIFO queue's order");
   demand(isText(body), "the service may refuse its MessageBody");
   checkMembers(others, {
     DelaySeconds: (seconds) => Number.isInteger(seconds) && Number(seconds) >= 0 && Number(seconds) <= 900,
     MessageGroupId: isGroupId,
+    ...fifoRules(destination, others),
   });
   const parameters = {
     ...others,
@@ -41,10 +42,12 @@ function message(destination: unknown, members: Members): Message {
   return { action: "sqs:SendMessage", destination, body, parameters };
 }
 
-function receipt({ entryId, id, body, parameters }: Accepted): object {
+function receipt(message: Accepted): object {
+  const { entryId, id, body, parameters } = message;
   return {
     Id: entryId,
     MessageId: id,
+    SequenceNumber: sequenceNumberOf(message),
     MD5OfMessageBody: hash("md5", body),
     MD5OfMessageAttributes: attributesMd5(parameters.MessageAttributes),
     MD5OfMessageSystemAttributes: attributesMd5(parameters.MessageSystemAttributes),

@@ -6,6 +6,7 @@ import { CommandError, misuse, refuse } from "../exit.ts";
 import { checkTtlAttribute } from "../own-items.ts";
 import {
   completing,
+  droppingSends,
   finishing,
   type GivenResponse,
   holding,
@@ -19,6 +20,7 @@ import { allOf, closestOf, findNamed, isOver, type Match, onlyRecord, refuseToCh
 import { isoTime } from "../text.ts";
 import { timeline, viewOf } from "../timeline.ts";
 import { releaseAll } from "./release-all.ts";
+import { sendOwed } from "./send.ts";
 
 export async function resolve(command: Command): Promise<Report> {
   const { tables } = command;
@@ -32,6 +34,8 @@ export async function resolve(command: Command): Promise<Report> {
     refuse("This request was abandoned: its work was never done, and needs a new key.");
   if (isOver(record)) refuse(`This key has ${state}: there is nothing to resolve.`);
 
+  if (planFor === "send") return sendOwed(record, command);
+  if (record.debt && planFor !== droppingSends) refuse("This key owes sends. First give --send, or --drop-sends.");
   const plan = planFor(record);
   const { effect } = plan;
   await checkTtlAttribute(command);
@@ -76,15 +80,15 @@ function worthResolving(matches: Match[]): Match[] {
 }
 
 /** Checks the command line before anything is scanned. */
-function chosenAction({ options, tables }: Command): (record: KeyRecord) => Plan {
+function chosenAction({ options, tables }: Command): "send" | ((record: KeyRecord) => Plan) {
   const { release, resume, hold, complete, step, done, "not-done": notDone, rename, "ttl-seconds": ttl } = options;
   const [onKey, onStep] = [
-    [release, resume, hold, complete],
+    [release, resume, hold, complete, options.send, options["drop-sends"]],
     [done, notDone, rename],
   ].map((actions) => actions.filter((given) => given !== undefined).length);
   if (step === undefined ? onKey !== 1 || onStep : onStep !== 1 || onKey) {
     misuse(
-      "Give one of --release, --resume, --hold, --complete JSON, and --step NAME with --done JSON, --not-done or --rename NEW.",
+      "Give one of --release, --resume, --hold, --complete JSON, --send, --drop-sends, and --step NAME with --done JSON, --not-done or --rename NEW.",
     );
   }
   if (ttl !== undefined && (complete === undefined || !/^[1-9]\d{0,8}$/.test(ttl))) {
@@ -95,6 +99,8 @@ function chosenAction({ options, tables }: Command): (record: KeyRecord) => Plan
     checkResponse(result);
     return (record) => completing(record, result, ttl === undefined ? ttl : Number(ttl), tables.store.layout);
   }
+  if (options.send) return "send";
+  if (options["drop-sends"]) return droppingSends;
   if (resume) return resuming;
   if (step === undefined) return hold ? holding : releasing;
   if (rename !== undefined) {

@@ -21,11 +21,13 @@ const RESUMER_MINUTES = 5;
 
 const STORED_STATUSES = {
   ":processing": { S: "processing" },
+  ":owing": { S: "owing" },
   ":failed": { S: "errored" },
   ":released": { S: "failed" },
 };
 
 const TITLES: Record<Problem, string> = {
+  owing: "Keys that owe sends: the writes are committed, and nobody has been told",
   held: "Held keys: retries are refused",
   failed: "Failed keys: the run changed something and then failed, so retries get that failure",
   open_step: "Open steps: the call may have been made",
@@ -88,7 +90,8 @@ async function stuckKeys(command: Command): Promise<StuckKeys> {
   }));
   const isNarrowed = [options.tenant, options.operation, options.resource].some((part) => part !== undefined);
   // The parts of a large response have no status. Narrowed, healthy records are read too, to tell a typo from good news.
-  const unfinished = "#status IN (:processing, :failed) OR (#status = :released AND attribute_exists(#steps))";
+  const unfinished =
+    "#status IN (:processing, :owing, :failed) OR (#status = :released AND (attribute_exists(#steps) OR attribute_exists(#debt)))";
   const scan = {
     filter: `#format > :format OR ${isNarrowed ? "attribute_exists(#fence)" : unfinished}`,
     values: {
@@ -135,9 +138,10 @@ function oldestFirst(one: StuckKey, other: StuckKey): number {
 
 function rowOf(key: StuckKey): string[] {
   const changed = key.changed ? [`Changed: ${key.changed}`] : [];
+  const owes = key.owes ? [`Owes: ${quoted(key.owes)}`] : [];
   return [
     `${key.since}  ${[describeScope(key), ...key.openSteps.map((name) => `step ${quoted(name)}`)].join(", ")}`,
-    ...indented([`--record=${key.record}`, ...changed, ...key.advice]),
+    ...indented([`--record=${key.record}`, ...changed, ...owes, ...key.advice]),
   ];
 }
 

@@ -4,7 +4,7 @@ import { SQSClient } from "@aws-sdk/client-sqs";
 import type { ForwardedSend, SendAction, StoredAttributes } from "../../format/forwarded-send.ts";
 import { AWS_BATCH_LIMITS, sendNumbered } from "./aws.ts";
 import { busSink } from "./eventbridge.ts";
-import type { BatchSink, SinkEntry } from "./sink.ts";
+import type { BatchSink, SinkEntry, SinkFailure } from "./sink.ts";
 import { queueSink } from "./sqs.ts";
 
 export interface ForwardClients {
@@ -44,17 +44,41 @@ export function forwardingSinks({ sqs, sns, eventBridge }: ForwardClients = {}):
   };
 }
 
+/** SNS takes a trace only from the request's header, so the messages of each trace go in a call of their own. */
 function topicSink(client: SNSClient, TopicArn: string): BatchSink {
+  function publish(entries: SinkEntry[], trace: unknown, abortSignal: AbortSignal): Promise<SinkFailure[]> {
+    return sendNumbered(
+      entries,
+      (entry) => asSent("Message", entry),
+      (PublishBatchRequestEntries) => {
+        const command = new PublishBatchCommand({ TopicArn, PublishBatchRequestEntries });
+        if (typeof trace === "string") setTraceHeader(command, trace);
+        return client.send(command, { abortSignal });
+      },
+    );
+  }
   return {
     ...AWS_BATCH_LIMITS,
-    send: (entries, abortSignal) =>
-      sendNumbered(
-        entries,
-        (entry) => asSent("Message", entry),
-        (PublishBatchRequestEntries) =>
-          client.send(new PublishBatchCommand({ TopicArn, PublishBatchRequestEntries }), { abortSignal }),
-      ),
+    async send(entries, abortSignal) {
+      const byTrace = new Map<unknown, SinkEntry[]>();
+      for (const entry of entries) {
+        const trace = (JSON.parse(entry.json) as ForwardedMessage).parameters.TraceHeader;
+        byTrace.set(trace, [...(byTrace.get(trace) ?? []), entry]);
+      }
+      return (await Promise.all([...byTrace].map(([trace, ofTrace]) => publish(ofTrace, trace, abortSignal)))).flat();
+    },
   };
+}
+
+/** The SDK adds the publisher's own trace only to a request that has none. */
+function setTraceHeader(command: PublishBatchCommand, trace: string): void {
+  command.middlewareStack.add(
+    (next) => (args) => {
+      (args.request as { headers: Record<string, string> }).headers["X-Amzn-Trace-Id"] = trace;
+      return next(args);
+    },
+    { step: "build", priority: "high" },
+  );
 }
 
 /** The members that the handler gave the SDK. */

@@ -4,7 +4,7 @@ import { traceContext } from "../../base/trace.ts";
 import type { Settings } from "../../engine/options.ts";
 import type { Source } from "../../engine/source.ts";
 import { valuePayload } from "../../fingerprint/payload.ts";
-import { attributeMarks, kindMark, type Message, messageIn, originMark } from "./envelope.ts";
+import { attributeMarks, kindMark, type Message, messageIn, originMark, stampOn } from "./envelope.ts";
 import { bodyAsSent, messageOf } from "./rewritten.ts";
 import { asKey, changeIn } from "./s3.ts";
 import { messageSource } from "./source.ts";
@@ -56,7 +56,8 @@ export function sqsItem(record: SQSRecord): BatchItem {
     lane: isFifo ? `${attributes?.MessageGroupId}` : undefined,
     origin: eventSourceARN,
     message() {
-      const message = messageOf(bodyAsSent(body, md5OfBody), messageId, trace);
+      const id = stampOn(sent, () => `${md5OfBody}`) ?? messageId;
+      const message = messageOf(bodyAsSent(body, md5OfBody), id, trace);
       // Where SNS has put its envelope round a message, the attributes are in that.
       const hasAttributes = message.marks.some(({ name }) => name === "attributes");
       return hasAttributes ? message : { ...message, marks: [...attributeMarks(sent), ...message.marks] };

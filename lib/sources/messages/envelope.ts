@@ -1,9 +1,11 @@
 import { isUtf8 } from "node:buffer";
+import { hash } from "node:crypto";
 import { sha256 } from "../../base/hash.ts";
 import { type TraceContext, traceContext } from "../../base/trace.ts";
 import type { Mark } from "../../engine/source.ts";
 import { lazily, parseExactly, roundedNumbersIn } from "../../fingerprint/exact-input.ts";
 import { bytesPayload, jsonPayload, type Payload, valuePayload } from "../../fingerprint/payload.ts";
+import { SEND_ATTRIBUTE, stampFor } from "../../format/stamp.ts";
 import { changesInNotification, idOfBusEvent } from "./s3.ts";
 import { isTracingAttribute, untraced, withoutTracing } from "./tracing.ts";
 
@@ -88,6 +90,13 @@ export function withoutAttributes(marks: Mark[], ignored: readonly string[] = []
   });
 }
 
+/** What every copy of a captured send has in common. The service gives each copy an id of its own. */
+export function stampOn(attributes: Attributes | null | undefined, md5OfBody: () => string): string | undefined {
+  const { stringValue, Value } = attributes?.[SEND_ATTRIBUTE] ?? {};
+  const id = /^[\da-f-]{36}(?=\.)/.exec(stringValue ?? Value ?? "")?.[0];
+  return id && stampFor(id, md5OfBody());
+}
+
 /** `undefined` unless it is an EventBridge event. */
 export function busMessage(event: unknown): Message | undefined {
   const { id, source, account, resources, detail, "detail-type": type } = (event ?? {}) as Members;
@@ -118,7 +127,8 @@ export function snsMessage(notification: unknown): Message | undefined {
   if (!TopicArn || typeof text !== "string") return undefined;
   const attributes = MessageAttributes as Attributes | undefined;
   const trace = traceContext(attributes?.traceparent?.Value, attributes?.tracestate?.Value);
-  const message = messageIn(text, MessageId as string | undefined, trace);
+  const id = stampOn(attributes, () => hash("md5", text)) ?? (MessageId as string | undefined);
+  const message = messageIn(text, id, trace);
   const marks = [originMark("topic", TopicArn), kindMark("subject", Subject ?? ""), ...attributeMarks(attributes)];
   return { ...message, marks: [...marks, ...message.marks] };
 }

@@ -1,10 +1,14 @@
 // Tracers add their context to what is sent, and it is new on each send. So it is no part of a message's identity.
+
 import type { Payload } from "../../fingerprint/payload.ts";
+import { SEND_ATTRIBUTE } from "../../format/stamp.ts";
 
 /** In lower case. These are added to a JSON payload's top level, or sent as attributes. */
 const MEMBERS = new Set(["_datadog", "traceparent", "tracestate", "sentry-trace", "_lumigo", "_x_amzn_trace_id"]);
 /** A payload could have a `baggage` of its own, so these count only as attributes. */
 const ATTRIBUTES = new Set([
+  // The kit's own. Two sends that a `key` option takes for one piece of work differ in it.
+  SEND_ATTRIBUTE,
   "awstraceheader",
   "x-amzn-trace-id",
   "baggage",

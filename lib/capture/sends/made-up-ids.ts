@@ -1,0 +1,63 @@
+// A pending send is answered with ids that no service has given. They do no harm while they stay inside the handler.
+import { isMap, isNativeError, isSet, isUint8Array } from "node:util/types";
+import type { EntryReply } from "./wire.ts";
+
+const ID_NAMES = ["MessageId", "EventId", "SequenceNumber"] as const;
+/** A handler may keep only the start or the end of an id. */
+const PART_LENGTH = 8;
+
+interface Output extends EntryReply {
+  Successful?: EntryReply[];
+  Entries?: EntryReply[];
+}
+
+/** The made-up ids of one run. */
+export class MadeUpIds {
+  /** The handler has looked at one, and may still have it. */
+  wasRead = false;
+  readonly #parts: string[] = [];
+
+  /**
+   * Watches the ids in the `output` that the handler is about to get.
+   * `real` has, by position, the service's own reply to each message once that is sent.
+   */
+  follow(output: Output, real: EntryReply[]): void {
+    for (const [position, entry] of (output.Successful ?? output.Entries ?? [output]).entries()) {
+      for (const name of ID_NAMES) {
+        const madeUp = entry[name];
+        if (!madeUp) continue;
+        this.#parts.push(madeUp.slice(0, PART_LENGTH), madeUp.slice(-PART_LENGTH));
+        Object.defineProperty(entry, name, {
+          get: () => {
+            this.wasRead ||= !real[position];
+            return real[position] ? real[position][name] : madeUp;
+          },
+          set: (value) => Object.defineProperty(entry, name, { value, writable: true }),
+        });
+      }
+      // The console would show `[Getter]`.
+      Object.defineProperty(entry, Symbol.for("nodejs.util.inspect.custom"), { value: () => ({ ...entry }) });
+    }
+  }
+
+  /** What cannot be searched counts as holding one, if the handler has read any. */
+  areIn(values: unknown[]): boolean {
+    if (!this.#parts.length) return false;
+    let isOpaque = false;
+    function searchable(this: Record<string, unknown>, name: string, value: unknown): unknown {
+      // A buffer's `toJSON` has already been applied to `value`.
+      const isBytes = isUint8Array(this[name]);
+      isOpaque ||= isBytes || (name === "isBase64Encoded" && value === true);
+      if (isBytes) return undefined;
+      if (isMap(value) || isSet(value)) return [...value];
+      if (isNativeError(value)) return { ...value, message: value.message };
+      return typeof value === "bigint" ? `${value}` : value;
+    }
+    try {
+      const text = JSON.stringify(values, searchable).toLowerCase();
+      return this.wasRead && (isOpaque || this.#parts.some((part) => text.includes(part)));
+    } catch {
+      return this.wasRead;
+    }
+  }
+}

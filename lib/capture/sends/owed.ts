@@ -1,0 +1,59 @@
+// Turns a handler's call into a request that the kit can store, and make after the commit.
+import type { OwedSend } from "../../format/debt.ts";
+import type { SdkCall } from "../../watch/types.ts";
+import type { Accepted } from "./command.ts";
+import { demand } from "./rules.ts";
+import { hasRoomForStamp, stampOf } from "./stamp.ts";
+import { WIRES } from "./wire.ts";
+
+/** What the service reads, and the trace, in which Lambda's loop protection counts. No credential is among them. */
+const KEPT_HEADERS = [
+  "content-type",
+  "x-amz-target",
+  "x-amzn-query-mode",
+  "x-amzn-trace-id",
+  "traceparent",
+  "tracestate",
+];
+const PLAIN_PATH = /^(\/[\w-][\w.-]*)*\/?$/;
+
+/** The members of the SDK's request that say where it goes. */
+interface Address {
+  protocol: string;
+  hostname: string;
+  port?: number;
+  path: string;
+  query?: object;
+}
+
+export function bodyOf({ request: { body } }: SdkCall): string {
+  return ArrayBuffer.isView(body) ? new TextDecoder().decode(body) : body;
+}
+
+/** Throws `CannotWait`. */
+export function owedSend(call: SdkCall, messages: Accepted[]): OwedSend {
+  const { operation, request } = call;
+  const { protocol, hostname, port, path, query = {} } = request as unknown as Address;
+  const { authorization = "", "content-encoding": encoding } = request.headers;
+  const [, region, signedFor = ""] =
+    /^AWS4-HMAC-SHA256 Credential=[^/]+\/\d+\/([^/]+)\/([^/]+)/.exec(authorization) ?? [];
+  const isPlain = PLAIN_PATH.test(path) && !Object.keys(query).length && !encoding;
+  demand(region && Object.hasOwn(WIRES, signedFor) && isPlain, "its client signs or addresses it in a way of its own");
+  const service = signedFor as OwedSend["service"];
+  demand(
+    service === "events" || messages.every(hasRoomForStamp),
+    "it has no room for the attribute that tells its copies apart from other messages",
+  );
+
+  const destinations = [...new Set(messages.map(({ destination }) => destination))];
+  const headers = Object.entries(request.headers).map(([name, value]) => [name.toLowerCase(), `${value}`] as const);
+  return {
+    name: `${operation} to ${destinations.map((destination) => destination.split(/[/:]/).at(-1)).join(", ")}`,
+    destinations,
+    service,
+    region,
+    url: `${protocol}//${hostname}${port ? `:${port}` : ""}${path}`,
+    headers: Object.fromEntries(headers.filter(([name]) => KEPT_HEADERS.includes(name))),
+    body: WIRES[service].stamp(bodyOf(call), messages.map(stampOf)),
+  };
+}

@@ -1,0 +1,80 @@
+// Makes the sends that a record owes, and notes that on the record. Capture's `pay` is the sender.
+import { afterPayment, describeSends, type Payment, takenOverToPay } from "../format/debt.ts";
+import type { KeyRecord } from "../format/record.ts";
+import type { Changes } from "../format/transitions.ts";
+import { dynamoDb } from "../store/client.ts";
+import type { Written } from "../store/key-table.ts";
+import { type Attempt, reservedKey } from "./attempt.ts";
+import type { Capture } from "./capture.ts";
+import { outcomeForDuplicate, storeUnavailable } from "./duplicate.ts";
+import type { KeyedRequest } from "./identify.ts";
+import { type Outcome, type Refused, retryLater } from "./outcome.ts";
+import type { Obstacle } from "./run-view.ts";
+
+const REFUSAL_CURE = "Mend the destination or the function's permission, and then run: idempotency-kit resolve --send";
+const WITHOUT_CAPTURE = { code: "the handler no longer has `capture`", isForGood: true };
+
+/** After the commit of a response. Gives `undefined` if the caller may have that response. */
+export async function payAfterCommit(request: KeyedRequest, attempt: Attempt): Promise<Outcome | undefined> {
+  const written = await pay(request, attempt, "end the lease");
+  if (written.kind === "blocked") return attempt.lost(written.record);
+  if (written.kind === "unavailable") return storeUnavailable(written, request);
+  const { debt } = attempt.record;
+  if (!debt) request.settings.cache?.keep(attempt.record);
+  // No retry can help a send that is refused for good, and the commit stands.
+  return debt && !debt.refusal ? stillOwes() : undefined;
+}
+
+/** Before the call at which capture steps aside, which must not overtake the sends. Gives the reason if it may not leave. */
+export async function payBeforeCall(request: KeyedRequest, attempt: Attempt): Promise<Obstacle | undefined> {
+  const written = await pay(request, attempt, "keep the lease");
+  if (written.kind === "blocked" || written.kind === "unavailable") return written;
+  return attempt.record.debt && stillOwes();
+}
+
+/** For a retry that finds a debt with nobody paying it. Gives the record to go on from, or else the retry's outcome. */
+export async function payForRetry(
+  request: KeyedRequest,
+  found: KeyRecord,
+  leaseEndsAtMs: number,
+): Promise<KeyRecord | Outcome> {
+  let written = await request.table.change(found, takenOverToPay(found, leaseEndsAtMs, request.invocation.requestId));
+  if (written.kind === "written") {
+    request.report("takeover", { attempt: written.record.attempt, reason: "owes_sends" });
+    written = await pay(request, reservedKey(request, written.record), "end the lease");
+  }
+  if (written.kind === "unavailable") return storeUnavailable(written, request);
+  if (written.kind !== "written") return outcomeForDuplicate("record" in written ? written.record : undefined, request);
+  const { record } = written;
+  if (!record.debt) return record;
+  return record.status === "owing" && record.debt.refusal ? outcomeForDuplicate(record, request) : stillOwes();
+}
+
+async function pay(
+  request: KeyedRequest,
+  attempt: Attempt,
+  then: "end the lease" | "keep the lease",
+): Promise<Written> {
+  const { settings, invocation } = request;
+  const sends = attempt.record.debt?.sends ?? [];
+  const capture = settings.capture as Capture | undefined;
+  const payment: Payment = capture
+    ? await capture.pay(sends, dynamoDb(settings.client), invocation.remainingMs)
+    : { owed: sends, failure: WITHOUT_CAPTURE };
+  const { owed, failure } = payment;
+  if (failure) {
+    const details = { attempt: attempt.record.attempt, reason: failure.code, owed: describeSends(owed) };
+    if (failure.isForGood) request.report("send_refused", { ...details, cure: REFUSAL_CURE });
+    else request.report("send_failed", details);
+  }
+  const changesTo = (record: KeyRecord): Changes => ({
+    ...afterPayment(record, payment),
+    ...(then === "end the lease" && { leaseEndsAtMs: Date.now() }),
+  });
+  // What has committed stands, so even a write that DynamoDB rejects only leaves the debt for a retry.
+  return attempt.write(changesTo, []).catch((error): Written => ({ kind: "unavailable", why: "unknown", error }));
+}
+
+function stillOwes(): Refused {
+  return retryLater("outcome_unknown", "This request's writes are committed, but its messages are not all sent yet.");
+}

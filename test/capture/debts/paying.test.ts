@@ -1,0 +1,362 @@
+import { randomUUID } from "node:crypto";
+import { CreateTopicCommand, PublishBatchCommand } from "@aws-sdk/client-sns";
+import { SendMessageBatchCommand, SendMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
+import { idempotent, idempotentBatch } from "lambda-idempotency-kit";
+import { lambdaContext } from "lambda-idempotency-kit/testing";
+import { expect, test, vi } from "vitest";
+import { sqsRecord } from "../../support/events.ts";
+import { gate, watchedClient } from "../../support/faults.ts";
+import { bodyOf, isReplay, passTime, post } from "../../support/kit.ts";
+import { startProvider } from "../bed.ts";
+import { awsError, CREATED, STAMP, setUpSends } from "./bed.ts";
+
+const { kit, behind, front, sqs, sns, scene, options, config, publish, putEvents } = await setUpSends();
+const DOWN = () => awsError(503, "ServiceUnavailable");
+const bodies = (messages) => messages.map(({ Body }) => Body);
+const attributes = (count) =>
+  Object.fromEntries(
+    Array.from({ length: count }, (_, at) => [`a${at}`, { DataType: "String", StringValue: "a + b" }]),
+  );
+
+test("a send commits with the response as a debt, and is made while the key still answers 409", async () => {
+  const { run, record, rows, arrived, seen } = await scene(undefined, { cache: true });
+  const door = gate();
+  front.answer = door.pass;
+  const first = run();
+  await door.reached;
+  expect(await rows()).toHaveLength(1);
+  const owing = await record();
+  expect(owing).toMatchObject({ status: "owing", response: expect.stringContaining("created") });
+  expect(owing.expiresAt).toBeUndefined();
+  expect(JSON.stringify(owing.debt)).not.toMatch(/authorization|credential|security-token/i);
+  expect(await run()).toMatchObject({ statusCode: 409 });
+  expect(await Promise.race([first, "waiting"])).toBe("waiting");
+
+  door.open();
+  expect(await first).toMatchObject(CREATED);
+  const paid = await record();
+  expect(paid).toMatchObject({ status: "completed", expiresAt: expect.any(Number) });
+  expect([paid.debt, paid.openShard]).toEqual([undefined, undefined]);
+  expect(isReplay(await run())).toBe(true);
+  expect(bodies(await arrived())).toEqual(["private text"]);
+  expect(seen("unprotected")).toEqual([]);
+});
+
+test("sends are made in the order written, a FIFO batch among them", async () => {
+  const QueueUrl = await behind.createQueue(".fifo");
+  const message = (MessageBody) => ({ MessageBody, MessageGroupId: "g", MessageDeduplicationId: MessageBody });
+  const { run, seen } = await scene(async () => {
+    const { SequenceNumber } = await sqs.send(new SendMessageCommand({ QueueUrl, ...message("1") }));
+    expect(SequenceNumber).toMatch(/^\d{20}$/);
+    await sqs.send(
+      new SendMessageBatchCommand({ QueueUrl, Entries: ["2", "3"].map((Id) => ({ Id, ...message(Id) })) }),
+    );
+    await sqs.send(new SendMessageCommand({ QueueUrl, ...message("4") }));
+    expect(front.requests).toEqual([]);
+  });
+  expect(await run()).toMatchObject(CREATED);
+  expect(bodies(await behind.drain(QueueUrl))).toEqual(["1", "2", "3", "4"]);
+  expect(seen("unprotected")).toEqual([]);
+});
+
+test("a topic gets its messages as written, each with a stamp, and a bus gets its event untouched", async () => {
+  const { TopicArn, drain } = await behind.createTopic();
+  const fifo = await sns.send(
+    new CreateTopicCommand({ Name: `${randomUUID()}.fifo`, Attributes: { FifoTopic: "true" } }),
+  );
+  const [Message, detail] = ["a + b & c=é%20", '{ "n": 9007199254740993 }'];
+  const { run, seen } = await scene(async () => {
+    await publish(TopicArn, Message, { MessageAttributes: attributes(9) });
+    const PublishBatchRequestEntries = [
+      { Id: "a", Message, MessageAttributes: {} },
+      { Id: "b", Message, MessageAttributes: attributes(1) },
+    ];
+    await sns.send(new PublishBatchCommand({ TopicArn, PublishBatchRequestEntries }));
+    await publish(fifo.TopicArn, Message, { MessageGroupId: "g", MessageDeduplicationId: "d" });
+    await putEvents(detail);
+  });
+  expect(await run()).toMatchObject(CREATED);
+  const notifications = await drain();
+  expect(notifications).toMatchObject([
+    { Message, MessageAttributes: { a8: { Value: "a + b" } } },
+    { Message },
+    { Message },
+  ]);
+  expect(notifications.map(({ MessageAttributes }) => Object.keys(MessageAttributes).length)).toEqual([10, 1, 2]);
+  expect(new Set(notifications.map(({ MessageAttributes }) => MessageAttributes[STAMP].Value)).size).toBe(3);
+  expect(behind.onBus).toEqual([{ Source: "shop", DetailType: "paid", Detail: detail }]);
+  expect([seen("unprotected"), seen("send_refused")]).toEqual([[], []]);
+});
+
+test("the kit's signature is the SDK's own, with a session token too", async () => {
+  const credentials = { accessKeyId: "local", secretAccessKey: "a secret", sessionToken: "a token" };
+  const own = new SQSClient({ ...config, credentials, useQueueUrlAsEndpoint: false });
+  const { run, seen } = await scene(
+    async ({ QueueUrl }) => void (await own.send(new SendMessageCommand({ QueueUrl, MessageBody: "é" }))),
+    { client: watchedClient(kit.local, undefined, { credentials }).client },
+  );
+  await run();
+  const [{ headers, body }] = front.requests;
+  const names = /SignedHeaders=([^,]+)/.exec(headers.authorization)[1].split(";");
+  const signer = Object.assign(await own.config.signer(), { applyChecksum: false });
+  const signingDate = new Date(headers["x-amz-date"].replace(/(....)(..)(..T..)(..)/, "$1-$2-$3:$4:"));
+  const request = {
+    method: "POST",
+    path: "/",
+    body,
+    headers: Object.fromEntries(names.map((name) => [name, headers[name]])),
+  };
+  expect((await signer.sign(request, { signingDate })).headers.authorization).toBe(headers.authorization);
+  expect([headers["x-amz-security-token"], seen("unprotected")]).toEqual(["a token", []]);
+});
+
+test("after a send fails, the key outlives its TTL, and a retry makes only what is owed and replays", async () => {
+  const { run, rows, arrived, count, seen } = await scene(async ({ save, send }) => {
+    await save();
+    for (const body of ["first", "second", "third"]) await send(body);
+  });
+  front.answer = ({ body }) => (body.includes("second") ? DOWN() : undefined);
+  for (const _ of ["first", "retry"]) expect(bodyOf(await run()).code).toBe("outcome_unknown");
+  expect(bodies(await arrived())).toEqual(["first"]);
+  expect(seen("send_failed")[0]).toMatchObject({
+    reason: "ServiceUnavailable",
+    owed: expect.stringMatching(/^SendMessage to/),
+  });
+
+  front.answer = undefined;
+  passTime(30 * 86_400_000);
+  expect(await run({ body: { other: true } })).toMatchObject({ body: expect.stringContaining("different_payload") });
+  const retries = await Promise.all([run(), run(), run()]);
+  expect(retries.filter(isReplay)[0]).toMatchObject(CREATED);
+  expect(bodies(await arrived())).toEqual(["second", "third"]);
+  expect(isReplay(await run())).toBe(true);
+  expect([count.runs, (await rows()).length]).toEqual([1, 1]);
+});
+
+test("a destination that hangs leaves time to answer", async () => {
+  const { handler, key, record } = await scene();
+  const door = gate();
+  front.answer = () => door.pass().then(DOWN);
+  expect(await post(handler, { key }, lambdaContext({ timeoutMs: 3000 }))).toMatchObject({ statusCode: 503 });
+  door.open();
+  expect((await record()).history.at(-1).event).toBe("send_failed");
+});
+
+test.each([
+  [
+    "SQS",
+    ({ QueueUrl }) =>
+      sqs.send(
+        new SendMessageBatchCommand({ QueueUrl, Entries: ["a", "b"].map((Id) => ({ Id, MessageBody: `text-${Id}` })) }),
+      ),
+    JSON.stringify({
+      Successful: [{ Id: "a", MessageId: "1" }],
+      Failed: [{ Id: "b", Code: "InternalError", SenderFault: false }],
+    }),
+  ],
+  [
+    "SNS",
+    async ({ TopicArn }) =>
+      sns.send(
+        new PublishBatchCommand({
+          TopicArn,
+          PublishBatchRequestEntries: ["a", "b"].map((Id) => ({ Id, Message: `text-${Id}` })),
+        }),
+      ),
+    "<Failed><member><Code>InternalError</Code><Id>b</Id><SenderFault>false</SenderFault></member></Failed>" +
+      "<Successful><member><Id>a</Id><MessageId>1</MessageId></member></Successful>",
+  ],
+  [
+    "EventBridge",
+    () => putEvents('{"a":"text-a"}', '{"a":"text-b"}'),
+    JSON.stringify({ FailedEntryCount: 1, Entries: [{ EventId: "1" }, { ErrorCode: "ThrottlingException" }] }),
+  ],
+])("of a batch that %s takes in part, only the rest is sent again", async (_name, send, body) => {
+  const { TopicArn } = await behind.createTopic();
+  const { run, record } = await scene(async (calls) => void (await send({ ...calls, TopicArn })));
+  front.answer = () => (front.requests.length === 1 ? { status: 200, body } : undefined);
+  expect(await run()).toMatchObject(CREATED);
+  expect(front.requests.map((request) => request.body.match(/text-./g))).toEqual([["text-a", "text-b"], ["text-b"]]);
+  expect(await record()).toMatchObject({ status: "completed" });
+});
+
+test("a failure takes its sends back, and the history and the log name what was discarded", async () => {
+  const { run, record, seen, QueueUrl } = await scene(async ({ save, send }) => {
+    await save();
+    await send();
+    return { statusCode: 500 };
+  });
+  await run();
+  const names = `PutItem on ${kit.ordersTable}; SendMessage to ${QueueUrl.split("/").at(-1)}`;
+  expect((await record()).history.slice(1)).toMatchObject([{ event: "discarded", note: names }, { event: "released" }]);
+  expect(seen("warning")[0].reason).toContain(names);
+  expect(front.requests).toEqual([]);
+});
+
+test("a 429 keeps its sends, as it does its writes", async () => {
+  const { run, arrived } = await scene(({ send }) => send().then(() => ({ statusCode: 429 })));
+  for (const _ of ["first", "retry"]) expect(await run()).toMatchObject({ statusCode: 429 });
+  expect(await arrived()).toHaveLength(1);
+});
+
+test("a send that the handler does not await is made", async () => {
+  const { run, arrived, seen } = await scene(({ send }) => void send());
+  await run();
+  expect([(await arrived()).length, seen("unprotected")]).toEqual([1, []]);
+});
+
+test.each([
+  ["no key", "has no key", {}, { required: false }, { key: undefined }],
+  ["ten attributes", "no room for the attribute", { MessageAttributes: attributes(10) }],
+  ["more than a record holds", "100 KB", { MessageBody: "x".repeat(100_000) }],
+  ['`afterCrash: "hold"`', "no second run", {}, { afterCrash: "hold" }],
+])(
+  "with %s, capture steps aside at the send, and the handler gets the real id",
+  async (_name, why, members, more = {}, request = {}) => {
+    const work = async ({ send }) => ({ statusCode: 201, body: (await send("a", members)).MessageId });
+    const { run, arrived, seen, count } = await scene(work, more);
+    const { body } = await run(request);
+    expect(await arrived()).toMatchObject([{ MessageId: body }]);
+    expect([count.runs, seen("unprotected")[0].reason]).toEqual([1, expect.stringContaining(why)]);
+  },
+);
+
+test("a client with other credentials makes its own send", async () => {
+  const other = new SQSClient({
+    ...config,
+    credentials: { accessKeyId: "other", secretAccessKey: "b" },
+    useQueueUrlAsEndpoint: false,
+  });
+  const { run, seen } = await scene(
+    async ({ QueueUrl }) => void (await other.send(new SendMessageCommand({ QueueUrl, MessageBody: "a" }))),
+  );
+  await run();
+  expect(front.requests[0].headers.authorization).toContain("=other/");
+  expect(seen("unprotected")[0].reason).toContain("credentials");
+});
+
+test("stepping aside later commits the row, makes the send, and only then lets the call go", async () => {
+  const provider = await startProvider(() => front.requests.length);
+  const { run, rows, arrived, count } = await scene(async ({ save, send }) => {
+    await save();
+    const sent = await send();
+    await fetch(provider.url, { method: "POST" });
+    return { statusCode: 201, body: sent.MessageId };
+  });
+  front.answer = async () => void expect(await rows()).toHaveLength(1);
+  const { body } = await run();
+  expect(provider.requests).toMatchObject([{ saw: 1 }]);
+  expect(await arrived()).toMatchObject([{ MessageId: body }]);
+  expect(count.runs).toBe(1);
+});
+
+test.each([
+  [undefined, { statusCode: 503 }, 1],
+  ["rerun", CREATED, 2],
+])(
+  "if that send fails the call never leaves, and under `afterCrash: %s` a retry pays first",
+  async (afterCrash, answer, total) => {
+    const provider = await startProvider();
+    async function work({ save, send }) {
+      await save();
+      await send();
+      await fetch(provider.url, { method: "POST" });
+    }
+    const { run, rows, arrived, record } = await scene(work, { afterCrash });
+    front.answer = DOWN;
+    expect(await run()).toMatchObject({ statusCode: 503 });
+    expect([provider.requests, (await record()).expiresAt]).toEqual([[], undefined]);
+    front.answer = undefined;
+    expect(await run()).toMatchObject(answer);
+    expect([(await rows()).length, (await arrived()).length, (await record()).debt]).toEqual([total, total, undefined]);
+  },
+);
+
+test("a send after a step commits with the response", async () => {
+  const { run, arrived, seen } = await scene(async ({ send }, once) => {
+    await send(await once.step("charge", { run: () => "ch_1", recover: () => "not-done" }));
+  });
+  expect(await run()).toMatchObject(CREATED);
+  expect([bodies(await arrived()), seen("unprotected")]).toEqual([["ch_1"], []]);
+});
+
+test("every copy of a send has the handler's trace header, whichever invocation makes it", async () => {
+  const header = "Root=1-5759e988-bd862e3fe1be46a994272793;Sampled=0;Lineage=2:a87bd80c:0";
+  vi.stubEnv("AWS_LAMBDA_FUNCTION_NAME", "orders");
+  vi.stubEnv("_X_AMZN_TRACE_ID", header);
+  const { run } = await scene();
+  front.answer = DOWN;
+  await run();
+  vi.stubEnv("_X_AMZN_TRACE_ID", "Root=1-00000000-000000000000000000000000");
+  front.answer = undefined;
+  expect(isReplay(await run())).toBe(true);
+  expect(front.requests.map(({ headers }) => headers["x-amzn-trace-id"])).toEqual(Array(4).fill(header));
+});
+
+const asRecord = ({ MessageId, Body, MD5OfBody, MessageAttributes = {} }) => ({
+  ...sqsRecord(Body),
+  messageId: MessageId,
+  md5OfBody: MD5OfBody,
+  messageAttributes: Object.fromEntries(
+    Object.entries(MessageAttributes).map(([name, one]) => [name, { stringValue: one.StringValue }]),
+  ),
+});
+
+async function consume(records, more = {}) {
+  const keys = [];
+  const { client, table } = options;
+  const consumer = idempotentBatch((_record, { idempotency }) => void keys.push(idempotency.key), {
+    client,
+    table,
+    operation: "consume",
+    ...more,
+  });
+  for (const record of records)
+    expect(await consumer({ Records: [record] }, lambdaContext())).toEqual({ batchItemFailures: [] });
+  return keys;
+}
+
+test("`idempotentBatch` runs once for the copies of a send, from a queue or a topic, and once for each of two like sends", async () => {
+  const { TopicArn, drain } = await behind.createTopic();
+  let isFirst = true;
+  const forgetful = ({ operation }, send) =>
+    operation === "UpdateItem" && isFirst ? Promise.reject(new Error("down")) : send();
+  async function work({ save, send }) {
+    await save();
+    for (const _ of ["one", "another"]) await send("same");
+    await publish(TopicArn, "same");
+  }
+  const { run, arrived } = await scene(work, { client: watchedClient(kit.local, forgetful).client });
+  expect(await run()).toMatchObject({ statusCode: 503 });
+  isFirst = false;
+  passTime(3_600_000);
+  expect(isReplay(await run())).toBe(true);
+
+  const [messages, notifications] = [await arrived(), await drain()];
+  expect([messages.length, notifications.length]).toEqual([4, 2]);
+  expect(await consume(messages.map(asRecord))).toEqual(
+    messages.slice(0, 2).map((one) => one.MessageAttributes[STAMP].StringValue),
+  );
+  expect(await consume(notifications.map((one) => sqsRecord(one)))).toEqual([
+    notifications[0].MessageAttributes[STAMP].Value,
+  ]);
+  expect(await consume(messages.map(asRecord), { key: () => "one piece of work" })).toHaveLength(1);
+});
+
+test("a relay that copies a stamp onto other messages does not make them one", async () => {
+  const MessageAttributes = { [STAMP]: { DataType: "String", StringValue: `${randomUUID()}.00000000` } };
+  const { run, bare, arrived } = await scene(async ({ send }) => {
+    for (const body of ["a", "b"]) await send(body, { MessageAttributes });
+  });
+  await run();
+  await bare();
+  expect(await consume((await arrived()).map(asRecord))).toHaveLength(4);
+});
+
+test("a deploy without capture replays the commit, and says that it cannot pay", async () => {
+  const { run, bare, settings, key, seen } = await scene();
+  front.answer = DOWN;
+  await run();
+  expect(await post(idempotent(bare, { ...settings, capture: undefined }), { key })).toMatchObject(CREATED);
+  expect(seen("send_refused")[0].reason).toContain("capture");
+});
