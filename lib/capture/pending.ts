@@ -2,10 +2,10 @@ import type { DynamoDBClient, TransactWriteItem } from "@aws-sdk/client-dynamodb
 import type { RunView } from "../engine/run-view.ts";
 import type { Staged } from "../engine/transaction.ts";
 import { type Item, itemBytes } from "../format/item.ts";
+import type { Answer, SdkCall } from "../watch/types.ts";
 import type { ItemCall } from "./dynamodb/requests.ts";
 import type { Tables } from "./dynamodb/tables.ts";
 import type { HeldItem, WriteAction } from "./expressions/index.ts";
-import type { PendingSends } from "./sends/pending-sends.ts";
 
 export interface PendingWrite {
   /** As it will be committed, with its guard. */
@@ -38,7 +38,7 @@ export interface Capturing {
   /** When the first write was kept. */
   readonly pendingSinceMs: number;
   readonly isCapturing: boolean;
-  readonly sends: PendingSends;
+  readonly sends: { answer(call: SdkCall): Promise<Answer> };
   /** Keeps all of one call's `writes` pending, or says why it keeps none. A call that only adds checks has no name. */
   keep(writes: PendingWrite[], callName: string | undefined): { why: string } | undefined;
 }

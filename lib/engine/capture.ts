@@ -1,7 +1,8 @@
 // The points at which capture joins in. Types only: a Lambda that does not capture carries none of it.
 
 import type { DynamoDBClient, TransactWriteItem } from "@aws-sdk/client-dynamodb";
-import type { OwedSend, Payment } from "../format/debt.ts";
+import type { Payment } from "../format/debt.ts";
+import type { OwedSend } from "../format/record.ts";
 import type { Answer, OutsideCall, RawResult, SdkCall } from "../watch/types.ts";
 import type { Exit } from "./outcome.ts";
 import type { Obstacle, RunView } from "./run-view.ts";

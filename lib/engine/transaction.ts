@@ -2,11 +2,11 @@ import type { AttributeValue, TransactWriteItem } from "@aws-sdk/client-dynamodb
 import { marshall, type marshallOptions, unmarshall } from "@aws-sdk/util-dynamodb";
 import { refuseUnknownOptions, tableName, unknownOptions } from "../base/checks.ts";
 import { IdempotencyError } from "../base/errors.ts";
-import type { OwedSend } from "../format/debt.ts";
 import type { Item } from "../format/item.ts";
 import { itemBytes } from "../format/item.ts";
 import type { EmitOptions } from "../format/outbox-event.ts";
 import { outboxItem } from "../format/outbox-event.ts";
+import type { OwedSend } from "../format/record.ts";
 import { derivedId } from "../format/record.ts";
 import { translationOf } from "../store/client.ts";
 import type { NotWritten } from "../store/key-table.ts";

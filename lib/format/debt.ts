@@ -1,29 +1,6 @@
 // The sends that a key has committed to, and that are not known to be made.
-import type { KeyRecord } from "./record.ts";
+import type { Debt, KeyRecord, OwedSend } from "./record.ts";
 import { type Changes, expiry, remember } from "./transitions.ts";
-
-/** One call to SQS, SNS or EventBridge, as a POST that lacks only its signature. */
-export interface OwedSend {
-  /** Such as `SendMessage to orders`. It is the only member that is logged or shown. */
-  name: string;
-  /** Queues' URLs, topics' ARNs, or buses' names. */
-  destinations: string[];
-  /** As a signature names it. */
-  service: "sqs" | "sns" | "events";
-  region: string;
-  url: string;
-  headers: Record<string, string>;
-  body: string;
-}
-
-export interface Debt {
-  /** In the order in which they are to be made. */
-  sends: OwedSend[];
-  /** How long the key lives once they are made. */
-  ttlSeconds: number;
-  /** The service's code, where it has refused the first of them for good. */
-  refusal?: string | undefined;
-}
 
 /** What came of making sends. It stops at the first that fails. */
 export interface Payment {

@@ -2,7 +2,6 @@ import { hash } from "node:crypto";
 import { sha256 } from "../base/hash.ts";
 import type { Scope } from "../base/key.ts";
 import type { TraceContext } from "../base/trace.ts";
-import type { Debt } from "./debt.ts";
 
 /**
  * Raised when the meaning of a stored attribute, hash or derived id changes. A release refuses a format that it does
@@ -78,6 +77,29 @@ export function describeEffects({ names, known }: Effects): string {
   const listed = names.join("; ");
   if (known === "all") return listed;
   return known === "first" ? `perhaps ${listed}, and later calls` : `perhaps what it usually does: ${listed}`;
+}
+
+/** One call to SQS, SNS or EventBridge, as a POST that lacks only its signature. */
+export interface OwedSend {
+  /** Such as `SendMessage to orders`. It is the only member that is logged or shown. */
+  name: string;
+  /** Queues' URLs, topics' ARNs, or buses' names. */
+  destinations: string[];
+  /** As a signature names it. */
+  service: "sqs" | "sns" | "events";
+  region: string;
+  url: string;
+  headers: Record<string, string>;
+  body: string;
+}
+
+export interface Debt {
+  /** In the order in which they are to be made. */
+  sends: OwedSend[];
+  /** How long the key lives once they are made. */
+  ttlSeconds: number;
+  /** The service's code, where it has refused the first of them for good. */
+  refusal?: string | undefined;
 }
 
 /** An item of the idempotency table. It holds a request's body only in `request`. */

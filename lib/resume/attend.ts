@@ -1,22 +1,14 @@
 import type { Link } from "../adapters/resumable.ts";
 import { errorName } from "../base/errors.ts";
-import type { LambdaContext } from "../base/invocation.ts";
 import type { ResumerObservation } from "../base/observe.ts";
 import { within } from "../base/time.ts";
 import type { KeyRecord } from "../format/record.ts";
 import { NOT_BEGUN } from "../format/resume.ts";
 import type { KeyTable } from "../store/key-table.ts";
 import { attendDebt } from "./debts.ts";
-import { type Ages, isUnattended, MOST_TRIES, nextMove, tried } from "./schedule.ts";
+import type { Run } from "./run.ts";
+import { isUnattended, MOST_TRIES, nextMove, tried } from "./schedule.ts";
 import { type Tried, tryRequest } from "./try.ts";
-
-/** One run of the resumer, as the work on each key sees it. */
-export interface Run extends Ages {
-  context: LambdaContext | undefined;
-  /** How long a try that starts now may take. */
-  tryMs(): number;
-  report(seen: ResumerObservation): void;
-}
 
 /** Tries one key if it is due, and stops trying it if that is hopeless. Never rejects. */
 export async function attend(pk: string, link: Link, table: KeyTable, run: Run): Promise<void> {

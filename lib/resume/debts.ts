@@ -5,7 +5,7 @@ import { payRecord } from "../capture/sends/pay-record.ts";
 import { type KeyRecord, stateOf } from "../format/record.ts";
 import { dynamoDb } from "../store/client.ts";
 import type { KeyTable } from "../store/key-table.ts";
-import type { Run } from "./attend.ts";
+import type { Run } from "./run.ts";
 import { MOST_TRIES, tried } from "./schedule.ts";
 
 type Report = (type: ResumerObservation["type"], details?: Partial<ResumerObservation>) => void;

@@ -7,9 +7,10 @@ import { MAX_AGE_SECONDS } from "../format/resume.ts";
 import { dynamoDb } from "../store/client.ts";
 import { KeyTable } from "../store/key-table.ts";
 import { type OpenKey, openKeys } from "../store/open-index.ts";
-import { attend, type Run } from "./attend.ts";
+import { attend } from "./attend.ts";
 import { linksOf } from "./handlers.ts";
 import { publishMetrics } from "./metrics.ts";
+import type { Run } from "./run.ts";
 import { dueKeys, needsOperator } from "./schedule.ts";
 
 /**

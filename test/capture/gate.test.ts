@@ -40,7 +40,7 @@ describe.each(Object.entries(CHARGES))("a call through %s", (_name, charge) => {
     const ids = [newId(), newId()];
     for (id of ids) await run();
     expect(provider.requests.map(({ saw }) => saw)).toEqual(ids.map((id) => ({ id })));
-    expect(reasons()).toEqual(ids.map(() => expect.stringMatching(/^(POST to 127.0.0.1:\d+ |SendMessage).*`once\./)));
+    expect(reasons()).toEqual(ids.map(() => expect.stringMatching(/^(POST to 127.0.0.1:\d+ |DeleteMessage).*`once\./)));
     expect(reasons().join()).not.toContain("secret");
   });
 

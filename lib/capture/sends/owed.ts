@@ -1,5 +1,5 @@
 // Turns a handler's call into a request that the kit can store, and make after the commit.
-import type { OwedSend } from "../../format/debt.ts";
+import type { OwedSend } from "../../format/record.ts";
 import type { SdkCall } from "../../watch/types.ts";
 import type { Accepted } from "./command.ts";
 import { demand } from "./rules.ts";

@@ -2,7 +2,7 @@
 import type { Settings } from "../../engine/options.ts";
 import { retryLater } from "../../engine/outcome.ts";
 import type { Obstacle } from "../../engine/run-view.ts";
-import type { OwedSend } from "../../format/debt.ts";
+import type { OwedSend } from "../../format/record.ts";
 import { derivedId, MAX_STEPS_BYTES } from "../../format/record.ts";
 import type { Answer, SdkCall, SdkReply } from "../../watch/types.ts";
 import { sharesIdentity } from "../identity.ts";

@@ -2,7 +2,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { usableMs, within } from "../../base/time.ts";
-import type { OwedSend, Payment } from "../../format/debt.ts";
+import type { Payment } from "../../format/debt.ts";
+import type { OwedSend } from "../../format/record.ts";
 import { signedHeaders } from "../../store/signature.ts";
 import { exempt } from "../../watch/context.ts";
 import { type EntryReply, errorCodeIn, WIRES } from "./wire.ts";

@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import { SEND_ATTRIBUTE, stampFor } from "../../format/stamp.ts";
+import { SEND_ATTRIBUTE, stampFor } from "../../base/stamp.ts";
 import type { Accepted, Message } from "./command.ts";
 
 const MOST_ATTRIBUTES = 10;

@@ -1,11 +1,11 @@
 import { isUtf8 } from "node:buffer";
 import { hash } from "node:crypto";
 import { sha256 } from "../../base/hash.ts";
+import { SEND_ATTRIBUTE, stampFor } from "../../base/stamp.ts";
 import { type TraceContext, traceContext } from "../../base/trace.ts";
 import type { Mark } from "../../engine/source.ts";
 import { lazily, parseExactly, roundedNumbersIn } from "../../fingerprint/exact-input.ts";
 import { bytesPayload, jsonPayload, type Payload, valuePayload } from "../../fingerprint/payload.ts";
-import { SEND_ATTRIBUTE, stampFor } from "../../format/stamp.ts";
 import { changesInNotification, idOfBusEvent } from "./s3.ts";
 import { isTracingAttribute, untraced, withoutTracing } from "./tracing.ts";
 

@@ -1,7 +1,7 @@
 // Tracers add their context to what is sent, and it is new on each send. So it is no part of a message's identity.
 
+import { SEND_ATTRIBUTE } from "../../base/stamp.ts";
 import type { Payload } from "../../fingerprint/payload.ts";
-import { SEND_ATTRIBUTE } from "../../format/stamp.ts";
 
 /** In lower case. These are added to a JSON payload's top level, or sent as attributes. */
 const MEMBERS = new Set(["_datadog", "traceparent", "tracestate", "sentry-trace", "_lumigo", "_x_amzn_trace_id"]);
