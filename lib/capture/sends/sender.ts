@@ -118,7 +118,8 @@ async function post(
     body,
   };
   const { response } = await (transports.get(url) ?? config.requestHandler).handle(request, { abortSignal });
-  return { status: response.statusCode, text: new TextDecoder().decode(await config.streamCollector(response.body)) };
+  const bytes = ArrayBuffer.isView(response.body) ? response.body : await config.streamCollector(response.body);
+  return { status: response.statusCode, text: new TextDecoder().decode(bytes as Uint8Array) };
 }
 
 function failureOf({ Code, SenderFault, ErrorCode }: EntryReply = {}): Failure {
