@@ -55,7 +55,7 @@ export class MadeUpIds {
     }
     try {
       const text = JSON.stringify(values, searchable).toLowerCase();
-      return this.wasRead && (isOpaque || this.#parts.some((part) => text.includes(part)));
+      return (isOpaque && this.wasRead) || this.#parts.some((part) => text.includes(part));
     } catch {
       return this.wasRead;
     }

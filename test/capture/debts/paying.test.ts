@@ -1,7 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { CreateTopicCommand, PublishBatchCommand } from "@aws-sdk/client-sns";
 import { SendMessageBatchCommand, SendMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
+import { Hono } from "hono";
 import { idempotent, idempotentBatch } from "lambda-idempotency-kit";
+import { idempotency as honoIdempotency } from "lambda-idempotency-kit/hono";
 import { lambdaContext } from "lambda-idempotency-kit/testing";
 import { expect, test, vi } from "vitest";
 import { sqsRecord } from "../../support/events.ts";
@@ -359,4 +361,30 @@ test("a deploy without capture replays the commit, and says that it cannot pay",
   await run();
   expect(await post(idempotent(bare, { ...settings, capture: undefined }), { key })).toMatchObject(CREATED);
   expect(seen("send_refused")[0].reason).toContain("capture");
+});
+
+test("a record of a batch whose send fails is reported, and its redelivery only pays", async () => {
+  const { bare, settings, arrived, count } = await scene();
+  const consumer = idempotentBatch(bare, { ...settings, onError() {} });
+  const deliver = async (record) => (await consumer({ Records: [record] }, lambdaContext())).batchItemFailures;
+  const record = sqsRecord("a job");
+  front.answer = DOWN;
+  expect(await deliver(record)).toHaveLength(1);
+  front.answer = undefined;
+  expect(await deliver(record)).toEqual([]);
+  expect([count.runs, (await arrived()).length]).toEqual([1, 1]);
+});
+
+test("a Hono route's client sees success only once the send is made", async () => {
+  const { bare, settings, key, arrived, count } = await scene();
+  const app = new Hono().post("/orders", honoIdempotency({ ...settings, tenant: () => "acme" }), async (context) => {
+    await bare();
+    return context.text("created", 201);
+  });
+  const request = () => app.request("/orders", { method: "POST", headers: { "idempotency-key": key } });
+  front.answer = DOWN;
+  expect((await request()).status).toBe(503);
+  front.answer = undefined;
+  expect(await (await request()).text()).toBe("created");
+  expect([count.runs, (await arrived()).length]).toEqual([1, 1]);
 });
