@@ -29,7 +29,7 @@ test("concurrent records of a batch stay apart", async () => {
       await meet();
       if (body.includes(ids[0])) throw new Error("down");
     },
-    { ...capturing, concurrency: 2, onError() {} },
+    { ...capturing, operation: "work", concurrency: 2, onError() {} },
   );
   const { batchItemFailures } = await handler(sqsEvent(ids.map((id) => ({ id }))), lambdaContext());
   expect(batchItemFailures).toHaveLength(1);
@@ -73,7 +73,9 @@ test.each([
 test("off HTTP, a thrown statusCode is no answer to a client, and the writes are discarded", async () => {
   const id = newId();
   const fail = () => put({ id }).then(() => Promise.reject(Object.assign(new Error("gone"), { statusCode: 404 })));
-  await expect(idempotent(fail, { ...capturing, key: () => id })({}, lambdaContext())).rejects.toThrow("gone");
+  await expect(
+    idempotent(fail, { ...capturing, operation: "work", key: () => id })({}, lambdaContext()),
+  ).rejects.toThrow("gone");
   expect(await stored(id)).toBeUndefined();
 });
 
@@ -186,7 +188,7 @@ test("a client of another copy of the SDK is an outside call, until awsSdk is gi
 test("a durable function is refused before its handler runs", async () => {
   const handler = vi.fn();
   const context = { lambdaContext: lambdaContext(), executionContext: { durableExecutionArn: "arn:one" } };
-  const wrapped = idempotent(handler, { ...capturing, key: newId });
+  const wrapped = idempotent(handler, { ...capturing, operation: "work", key: newId });
   await expect(wrapped({}, context)).rejects.toThrow(/durable function cannot `capture`/);
   expect(handler).not.toHaveBeenCalled();
 });
