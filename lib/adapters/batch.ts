@@ -2,6 +2,7 @@ import type { Context, SQSBatchResponse, SQSRecord } from "aws-lambda";
 import { areReportsRead, checkReportOption } from "../base/batch-reports.ts";
 import { checkChoice, checkNumber, invalidOptions, mustBe, type Untyped } from "../base/checks.ts";
 import { notify } from "../base/observe.ts";
+import { withoutStamp } from "../base/stamp.ts";
 import { marksInAdvance } from "../engine/habits.ts";
 import type { Idempotency } from "../engine/handler-api.ts";
 import type { IdempotencyOptions } from "../engine/options.ts";
@@ -94,7 +95,7 @@ export function idempotentBatch<Item extends object = SQSRecord, Input = unknown
 
   // Nobody reads a record's result, so none is stored.
   const call: Link["call"] = async (record, context) => {
-    if (!reportsFailure(await callHandler(recordHandler as Untyped, record, context, []))) return;
+    if (!reportsFailure(await callHandler(recordHandler as Untyped, withoutStamp(record), context, []))) return;
     throw invalidOptions(
       "A record's handler returned `batchItemFailures`, so the record has failed. Throw to fail a record.",
     );

@@ -7,3 +7,11 @@ export const SEND_ATTRIBUTE = "idempotency-kit-id";
 export function stampFor(id: string, md5OfBody: string): string {
   return `${id}.${md5OfBody.slice(0, 8)}`;
 }
+
+/** For a record's handler. One that sends the message again, with its attributes, makes a new message and not a copy. */
+export function withoutStamp(record: unknown): unknown {
+  const { messageAttributes } = (record ?? {}) as { messageAttributes?: Record<string, unknown> };
+  if (!messageAttributes?.[SEND_ATTRIBUTE]) return record;
+  const { [SEND_ATTRIBUTE]: _stamp, ...others } = messageAttributes;
+  return { ...(record as object), messageAttributes: others };
+}

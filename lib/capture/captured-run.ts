@@ -60,7 +60,7 @@ export class CapturedRun implements Captured, Capturing {
     const itemIds = new Set(writes.flatMap(({ item }) => item?.id ?? []));
     const others = this.pending.filter(({ item }) => item?.id === undefined || !itemIds.has(item.id));
     if (!fits([...others, ...writes], this.#staged.room)) return { why: TOO_MUCH };
-    if (!this.pending.length) this.pendingSinceMs = Date.now();
+    if (!this.pendingCalls.length) this.pendingSinceMs = Date.now();
     this.pending = [...others, ...writes];
     if (callName) this.pendingCalls.push(callName);
     return undefined;

@@ -24,6 +24,8 @@ interface PendingItem {
   call: ItemCall;
   held: HeldItem;
   wasGot: boolean;
+  /** A send was kept after it. */
+  precedesSend?: boolean;
   /** The handler has been told that a condition on it failed. */
   hasFailed: boolean;
 }
@@ -35,7 +37,9 @@ export interface Capturing {
   readonly client: DynamoDBClient;
   readonly tables: Tables;
   readonly pending: PendingWrite[];
-  /** When the first write was kept. */
+  /** The calls that are pending, by name. A send is among them, although it may have no write. */
+  readonly pendingCalls: string[];
+  /** When the first of them was kept. */
   readonly pendingSinceMs: number;
   readonly isCapturing: boolean;
   readonly sends: { answer(call: SdkCall): Promise<Answer> };

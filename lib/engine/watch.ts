@@ -261,7 +261,9 @@ export class Watch implements WatchedRun {
       return hasWrites ? this.captured?.onRejected(error) : { kind: "mistake", error };
     }
     for (const name of pendingCalls) this.#ledger.add(name);
-    return sends.length ? payBeforeCall(request, attempt) : undefined;
+    if (!sends.length) return undefined;
+    // Other code of the handler's has run meanwhile, and may have read an id before its send was made.
+    return (await payBeforeCall(request, attempt)) ?? this.captured?.obstacleToSteppingAside();
   }
 
   /**

@@ -2,7 +2,7 @@
 import type { Debt, KeyRecord, OwedSend } from "./record.ts";
 import { type Changes, expiry, remember } from "./transitions.ts";
 
-/** What came of making sends. It stops at the first that fails. */
+/** What came of making sends. */
 export interface Payment {
   owed: OwedSend[];
   /** Given unless all were made. `code` is the service's, or an error's name. */

@@ -27,6 +27,9 @@ const CONTENDED: Why = {
 const POLLING: Why = {
   why: "asks again, or long after a pending write, and so may be waiting for someone else. Read before writing, or inside `uncaptured`.",
 };
+const AROUND_SEND: Why = {
+  why: "comes back to an item after a send, and so may free a lock that the send was made under. Send last.",
+};
 const TWO_NAMES: Why = {
   why: "names a table that this request has written under another name. Use its name or its ARN, not both.",
 };
@@ -64,13 +67,14 @@ export function objectionTo(captured: Capturing, calls: ItemCall[]): Why | undef
   // A name and an ARN may or may not be one table.
   if (new Set(tables).size > new Set(tables.map(shortName)).size) return TWO_NAMES;
   if (shared().hasOtherConnection && calls.some(needsItem)) return OTHER_CONNECTION;
-  const isLate = captured.pending.length > 0 && Date.now() - captured.pendingSinceMs >= POLLING_AFTER_MS;
+  const isLate = captured.pendingCalls.length > 0 && Date.now() - captured.pendingSinceMs >= POLLING_AFTER_MS;
   for (const call of calls) {
     const place = placeOf(captured, call);
     if (place && captured.tables.knowledge.contention.isContended(place.id)) return CONTENDED;
     const earlier = place && pendingAt(captured, place)?.item;
     if (call.action === "Get" && (isLate || earlier?.wasGot)) return POLLING;
     if (isLate && earlier && needsItem(call)) return POLLING;
+    if (earlier?.precedesSend) return AROUND_SEND;
   }
   return undefined;
 }
@@ -98,7 +102,7 @@ export function planAnswer(
   );
   const hasFailed = steps.some(({ outcome }) => outcome.kind === "condition-failed");
   // With nothing pending, a failed condition is an ordinary read: it was true of the table at that moment.
-  if (hasFailed && !captured.pending.length) return { reply, writes: [], hasWritten: false };
+  if (hasFailed && !captured.pendingCalls.length) return { reply, writes: [], hasWritten: false };
   // A handler that tries a lock again is waiting for its holder, and must see the table.
   if (hasFailed && steps.some(({ earlier }) => earlier?.item?.hasFailed)) return POLLING;
 

@@ -24,7 +24,7 @@ export async function refusalOf(
   // Of several faults, DynamoDB may name one for a write alone, and another for a member of a transaction.
   if (isSingleWrite(operation) && !calls.every((call) => hasOneFaultAtMost(captured, call))) return undefined;
   // An error that depends on what an item holds is a read of that item, and the commit would not check it.
-  const mayRestOnItem = !captured.pending.length;
+  const mayRestOnItem = !captured.pendingCalls.length;
   if (!mayRestOnItem && !calls.some((call) => isMalformedCall(captured, call))) return undefined;
 
   // The empty rehearsal shows that the error is not about the key's own table.

@@ -26,7 +26,7 @@ export class MadeUpIds {
       for (const name of ID_NAMES) {
         const madeUp = entry[name];
         if (!madeUp) continue;
-        this.#parts.push(madeUp.slice(0, PART_LENGTH), madeUp.slice(-PART_LENGTH));
+        this.#parts.push(madeUp.slice(0, PART_LENGTH), madeUp.slice(-PART_LENGTH), ...base64Parts(madeUp));
         Object.defineProperty(entry, name, {
           get: () => {
             this.wasRead ||= !real[position];
@@ -60,4 +60,13 @@ export class MadeUpIds {
       return this.wasRead;
     }
   }
+}
+
+/** How an id reads inside a longer text in base64, at each of the three places where it can begin. */
+function base64Parts(id: string): string[] {
+  return [0, 1, 2].map((start) =>
+    Buffer.from(id.slice(start, start + 12))
+      .toString("base64")
+      .toLowerCase(),
+  );
 }

@@ -15,6 +15,9 @@ const KEPT_HEADERS = [
   "traceparent",
   "tracestate",
 ];
+/** The SDK's own, which the kit makes anew or does without. */
+const SDK_HEADERS = ["host", "content-length", "authorization", "user-agent"];
+const SDK_PREFIXES = ["x-amz-", "amz-sdk-"];
 const PLAIN_PATH = /^(\/[\w-][\w.-]*)*\/?$/;
 
 /** The members of the SDK's request that say where it goes. */
@@ -47,6 +50,10 @@ export function owedSend(call: SdkCall, messages: Accepted[]): OwedSend {
 
   const destinations = [...new Set(messages.map(({ destination }) => destination))];
   const headers = Object.entries(request.headers).map(([name, value]) => [name.toLowerCase(), `${value}`] as const);
+  demand(
+    headers.every(([name]) => isKnownHeader(name)),
+    "its client adds a header of its own",
+  );
   return {
     name: `${operation} to ${destinations.map((destination) => destination.split(/[/:]/).at(-1)).join(", ")}`,
     destinations,
@@ -56,4 +63,8 @@ export function owedSend(call: SdkCall, messages: Accepted[]): OwedSend {
     headers: Object.fromEntries(headers.filter(([name]) => KEPT_HEADERS.includes(name))),
     body: WIRES[service].stamp(bodyOf(call), messages.map(stampOf)),
   };
+}
+
+function isKnownHeader(name: string): boolean {
+  return [...KEPT_HEADERS, ...SDK_HEADERS].includes(name) || SDK_PREFIXES.some((prefix) => name.startsWith(prefix));
 }

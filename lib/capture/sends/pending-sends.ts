@@ -17,9 +17,10 @@ import type { EntryReply } from "./wire.ts";
 
 const MOST_OPERATIONS = 1000;
 const NEEDS_REAL_ID = "the handler uses the id of its message, which only the service can give";
+const LEAVES_LATER = "a later call of the handler's cannot join the transaction, and must not overtake it";
 
-/** For each handler, the operations that have let a made-up id out. */
-const needingRealIds = new WeakMap<Settings["habits"], Set<string>>();
+/** For each handler, the operations whose sends cannot wait, and why. */
+const sendingAtOnce = new WeakMap<Settings["habits"], Map<string, string>>();
 
 export class PendingSends {
   /** Those that the kit itself is to make. */
@@ -51,12 +52,14 @@ export class PendingSends {
 
   /** `leaving` is all else that the commit would let out. */
   obstacleToCommit(leaving: unknown[]): Obstacle | undefined {
-    return this.#ids.areIn([...leaving, this.#bodies]) ? this.#restart() : undefined;
+    return this.#ids.areIn([...leaving, this.#bodies]) ? this.#restart(NEEDS_REAL_ID) : undefined;
   }
 
-  /** From then on nothing could be taken back, and the handler could put an id that it has read anywhere. */
+  /** From then on nothing could be taken back, and the handler could put an id anywhere before the real one is known. */
   obstacleToSteppingAside(): Obstacle | undefined {
-    return this.#ids.wasRead ? this.#restart() : undefined;
+    if (this.#ids.wasRead) return this.#restart(NEEDS_REAL_ID);
+    // A second run is cheap, and gives the handler the service's own reply. Under a middleware it would take a 503.
+    return this.#owed.length && !this.#captured.run.request.runsOnce ? this.#restart(LEAVES_LATER) : undefined;
   }
 
   async #keep(call: SdkCall): Promise<Answer> {
@@ -71,7 +74,9 @@ export class PendingSends {
     const traceHeader = Object.entries(headers).find(([name]) => name.toLowerCase() === "x-amzn-trace-id")?.[1];
     const accepted = acceptCall({ ...call, region, contentType }, newId);
     if (!accepted) return {};
-    demand(!needingRealIds.get(settings.habits)?.has(scope.operation), NEEDS_REAL_ID);
+    const learnt = sendingAtOnce.get(settings.habits)?.get(scope.operation);
+    demand(!learnt, `${learnt}`);
+    demand(settings.afterCrash !== "hold", '`afterCrash: "hold"` allows no second run, should the handler need its id');
     const isKits = await sharesIdentity(captured.client, call.request, call.client);
     demand(isKits, "it has another region or credentials than the kit");
     if (!captured.isCapturing || call.signal?.aborted) return {};
@@ -91,10 +96,7 @@ export class PendingSends {
   #owe(call: SdkCall, { messages, reply }: AcceptedCall): Answer {
     const { request, attempt } = this.#captured.run;
     demand(!request.isKeyless, "the request has no key, so no retry would make it after a crash");
-    demand(
-      request.settings.afterCrash !== "hold",
-      '`afterCrash: "hold"` allows no second run, should the handler need its id',
-    );
+    demand(!request.settings.redact, "its body would be stored on the record, where `redact` cannot edit it");
     const send = owedSend(call, messages);
     const refusal = send.destinations.map(refusalBy).find(Boolean);
     demand(!refusal, `its destination has refused an earlier send with ${refusal}`);
@@ -104,6 +106,7 @@ export class PendingSends {
     if (notKept) return notKept;
 
     this.#owed.push(send);
+    for (const { item } of this.#captured.pending) if (item) item.precedesSend = true;
     const real: EntryReply[] = [];
     expectSend(send, call.client.config.requestHandler, (position, sent) => {
       real[position] = sent;
@@ -112,22 +115,20 @@ export class PendingSends {
   }
 
   #followed(reply: SdkReply, real: EntryReply[]): SdkReply {
-    // A run that is stopped under "hold" would hold its key. Only the outbox takes its sends.
-    if (this.#captured.run.request.settings.afterCrash === "hold") return reply;
     return { ...reply, onOutput: (output) => this.#ids.follow(output, real) };
   }
 
   /** Nothing has left yet. The next run steps aside at its first send, and so do this process's later ones. */
-  #restart(): Obstacle {
+  #restart(why: string): Obstacle {
     const { run } = this.#captured;
     const { settings, scope } = run.request;
-    const operations = needingRealIds.get(settings.habits) ?? new Set();
+    const operations = sendingAtOnce.get(settings.habits) ?? new Map();
     if (operations.size >= MOST_OPERATIONS) operations.clear();
-    needingRealIds.set(settings.habits, operations.add(scope.operation));
+    sendingAtOnce.set(settings.habits, operations.set(scope.operation, why));
     const otherwise = retryLater("outcome_unknown", "This request was stopped before it had changed anything.");
     // Where the next run is the client's retry, it may reach another process, which only the record can tell.
     const call = run.request.runsOnce
-      ? { name: "A send", isRead: false, why: `cannot wait, since ${NEEDS_REAL_ID}.` }
+      ? { name: "A send", isRead: false, why: `cannot wait, since ${why}.` }
       : undefined;
     return { kind: "restart", reason: "needs_message_id", call, otherwise };
   }

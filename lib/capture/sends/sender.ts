@@ -40,17 +40,28 @@ export function refusalBy(destination: string): string | undefined {
   return refusals.get(destination);
 }
 
-/** Makes `sends` in order, with the credentials of the kit's client. Never rejects. */
+/**
+ * Makes `sends` in order, with the credentials of the kit's client. Never rejects.
+ * A failure that may pass stops the rest. A refusal keeps back only the sends to its own destination, since it may last for days.
+ */
 export async function pay(sends: OwedSend[], kit: DynamoDBClient, remainingMs: () => number): Promise<Payment> {
+  const owed: OwedSend[] = [];
+  let refusal: Failure | undefined;
   for (const [at, send] of sends.entries()) {
+    if (owed.some(({ destinations }) => destinations.some((one) => send.destinations.includes(one)))) {
+      owed.push(send);
+      continue;
+    }
     const unsent = await make(send, kit, remainingMs);
     if (!unsent) continue;
     const { rest, failure } = unsent;
+    if (!failure.isForGood) return { owed: [...owed, rest, ...sends.slice(at + 1)], failure };
     if (refusals.size >= MOST_REMEMBERED) refusals.clear();
-    if (failure.isForGood) for (const destination of send.destinations) refusals.set(destination, failure.code);
-    return { owed: [rest, ...sends.slice(at + 1)], failure };
+    for (const destination of send.destinations) refusals.set(destination, failure.code);
+    owed.push(rest);
+    refusal ??= failure;
   }
-  return { owed: [] };
+  return refusal ? { owed, failure: refusal } : { owed };
 }
 
 /** A batch can fail in part, and then only that part is sent again. */

@@ -1,14 +1,17 @@
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { inspect } from "node:util";
 import { gzipSync } from "node:zlib";
+import { ScanCommand } from "@aws-sdk/lib-dynamodb";
 import { idempotency } from "lambda-idempotency-kit";
 import middy from "middy7";
-import { expect, test } from "vitest";
+import { beforeEach, describe, expect, test } from "vitest";
+import { gate } from "../../support/faults.ts";
 import { post } from "../../support/kit.ts";
 import { startProvider } from "../bed.ts";
 import { CREATED, setUpSends } from "./bed.ts";
 
-const { kit, behind, scene, publish, putEvents } = await setUpSends();
+const { kit, behind, front, scene, publish, putEvents } = await setUpSends();
 
 test("an id that stays inside the handler, or is only logged, costs nothing", async () => {
   let logged = "";
@@ -27,6 +30,7 @@ test.each([
     "a compressed response",
     (id) => ({ statusCode: 201, isBase64Encoded: true, body: gzipSync(id).toString("base64") }),
   ],
+  ["a token in base64", (id) => ({ statusCode: 201, body: Buffer.from(`{"a":"${id}"}`).toString("base64url") })],
   ["a pending write", (id, { save }) => save({ messageId: id }).then(() => CREATED)],
   ["a pending write, cut short", (id, { save }) => save({ messageId: id.slice(0, 8) }).then(() => CREATED)],
   ["a staged write", (id, _calls, once) => once.put({ TableName: kit.ordersTable, Item: { id } })],
@@ -77,4 +81,37 @@ test("it cannot run a handler twice, so it answers 503, and a retry gets the rea
   expect(await post(first, { key })).toMatchObject({ statusCode: 503 });
   const answers = [await post(deployed(), { key }), await post(first, { key: randomUUID() })];
   expect(await arrived()).toMatchObject(answers.map(({ body }) => ({ MessageId: body })));
+});
+
+describe("an id that is first read while the kit steps aside for another call", () => {
+  async function work({ send, save }) {
+    const sent = await send();
+    const scanned = kit.local.client.send(new ScanCommand({ TableName: kit.ordersTable, Limit: 1 }));
+    await steppingAside.reached;
+    await Promise.all([save({ messageId: sent.MessageId }), scanned]);
+  }
+  let steppingAside: ReturnType<typeof gate>;
+  beforeEach(() => {
+    steppingAside = gate();
+    steppingAside.open();
+    front.answer = () => void steppingAside.pass();
+  });
+
+  test("is the real one under the wrapper", async () => {
+    const { run, rows, arrived } = await scene(async (calls) => {
+      const scanning = () => kit.local.client.send(new ScanCommand({ TableName: kit.ordersTable, Limit: 1 }));
+      const sent = await calls.send();
+      await Promise.all([scanning(), sleep(5).then(() => calls.save({ messageId: sent.MessageId }))]);
+    });
+    expect(await run()).toMatchObject(CREATED);
+    expect(await rows()).toMatchObject((await arrived()).map(({ MessageId }) => ({ messageId: MessageId })));
+  });
+
+  test("never leaves under a middleware, and the next request gets the real one", async () => {
+    const { bare, settings, key, rows } = await scene(work);
+    const handler = middy().use(idempotency(settings)).handler(bare);
+    expect(await post(handler, { key })).toMatchObject({ statusCode: 503 });
+    expect(await rows()).toEqual([]);
+    expect(await post(handler, { key: randomUUID() })).toMatchObject(CREATED);
+  });
 });

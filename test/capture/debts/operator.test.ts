@@ -3,7 +3,7 @@ import { idempotency, idempotent } from "lambda-idempotency-kit";
 import { resumer } from "lambda-idempotency-kit/resume";
 import middy from "middy7";
 import { expect, test } from "vitest";
-import { isReplay, passTime } from "../../support/kit.ts";
+import { isReplay, passTime, post } from "../../support/kit.ts";
 import { startProvider } from "../bed.ts";
 import { awsError, CREATED, setUpSends } from "./bed.ts";
 
@@ -11,8 +11,8 @@ const { kit, front, scene } = await setUpSends();
 const MINUTE = 60_000;
 const stuckEntry = async (key) => (await kit.json("stuck")).keys.find((entry) => entry.key === key);
 
-async function leftOwing(error = awsError(503, "ServiceUnavailable"), work = undefined) {
-  const one = await scene(work, { operation: randomUUID() });
+async function leftOwing(error = awsError(503, "ServiceUnavailable")) {
+  const one = await scene(undefined, { operation: randomUUID() });
   front.answer = () => error;
   const response = await one.run();
   front.answer = undefined;
@@ -102,7 +102,11 @@ test.each([
 test("a resumer pays for a key that is held, and leaves it held", async () => {
   const provider = await startProvider();
   const work = ({ send }) => send().then(() => fetch(provider.url, { method: "POST" }));
-  const { handler, arrived, key } = await leftOwing(undefined, work);
+  const { bare, settings, arrived, key } = await scene(work);
+  const handler = middy().use(idempotency(settings)).handler(bare);
+  front.answer = () => awsError(503, "ServiceUnavailable");
+  expect(await post(handler, { key })).toMatchObject({ statusCode: 503 });
+  front.answer = undefined;
   passTime(3 * MINUTE);
   await resumer([handler])();
   expect([(await arrived()).length, (await stuckEntry(key)).problem]).toEqual([1, "held"]);

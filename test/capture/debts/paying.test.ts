@@ -1,10 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { CreateTopicCommand, PublishBatchCommand } from "@aws-sdk/client-sns";
 import { SendMessageBatchCommand, SendMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
+import { UpdateCommand } from "@aws-sdk/lib-dynamodb";
 import { Hono } from "hono";
-import { idempotent, idempotentBatch } from "lambda-idempotency-kit";
+import { idempotency, idempotent, idempotentBatch } from "lambda-idempotency-kit";
 import { idempotency as honoIdempotency } from "lambda-idempotency-kit/hono";
 import { lambdaContext } from "lambda-idempotency-kit/testing";
+import middy from "middy7";
 import { expect, test, vi } from "vitest";
 import { sqsRecord } from "../../support/events.ts";
 import { gate, watchedClient } from "../../support/faults.ts";
@@ -212,6 +214,7 @@ test.each([
   ["ten attributes", "no room for the attribute", { MessageAttributes: attributes(10) }],
   ["more than a record holds", "100 KB", { MessageBody: "x".repeat(100_000) }],
   ['`afterCrash: "hold"`', "no second run", {}, { afterCrash: "hold" }],
+  ["`redact`", "`redact` cannot edit it", {}, { redact: (response) => response }],
 ])(
   "with %s, capture steps aside at the send, and the handler gets the real id",
   async (_name, why, members, more = {}, request = {}) => {
@@ -237,16 +240,102 @@ test("a client with other credentials makes its own send", async () => {
   expect(seen("unprotected")[0].reason).toContain("credentials");
 });
 
-test("stepping aside later commits the row, makes the send, and only then lets the call go", async () => {
+/** The middleware cannot run a handler twice, so it goes on where the wrapper would start again. */
+function underMiddy({ bare, settings, key }) {
+  const handler = middy().use(idempotency(settings)).handler(bare);
+  return () => post(handler, { key });
+}
+
+test("before a later call that cannot wait, the wrapper runs again, so that the handler meets its send's real error", async () => {
+  const provider = await startProvider();
+  const { run, rows, count } = await scene(async ({ save, send }) => {
+    await save();
+    await send().catch(() => {});
+    await fetch(provider.url, { method: "POST" });
+  });
+  front.answer = () => awsError(400, "QueueDoesNotExist");
+  expect(await run()).toMatchObject(CREATED);
+  expect([count.runs, (await rows()).length, provider.requests.length]).toEqual([2, 1, 1]);
+});
+
+test("a send that is refused keeps back only the later sends to its own destination", async () => {
+  const missing = await behind.createQueue();
+  const { run, arrived, record } = await scene(async ({ send }) => {
+    await send("first", { QueueUrl: missing });
+    await send("fulfil");
+    await send("second", { QueueUrl: missing });
+  });
+  front.answer = ({ body }) => (body.includes('"first"') ? awsError(400, "QueueDoesNotExist") : undefined);
+  expect(await run()).toMatchObject(CREATED);
+  expect([bodies(await arrived()), await behind.drain(missing), (await record()).debt.sends.length]).toEqual([
+    ["fulfil"],
+    [],
+    2,
+  ]);
+});
+
+const update = (id, members = {}) =>
+  kit.local.client.send(
+    new UpdateCommand({
+      TableName: kit.ordersTable,
+      Key: { id },
+      UpdateExpression: "ADD n :one",
+      ExpressionAttributeValues: { ":one": 1 },
+      ...members,
+    }),
+  );
+
+test.each([
+  [
+    "frees a lock that it took before the send",
+    async (id, send) => {
+      await update(id);
+      await send();
+      await update(id);
+    },
+  ],
+  [
+    "waits for the work that it has sent for",
+    async (id, send) => {
+      await send();
+      for (const _try of [1, 2]) await update(id, { ConditionExpression: "attribute_exists(done)" }).catch(() => {});
+    },
+  ],
+])("a handler that %s has made that send by then", async (_name, work) => {
+  const id = randomUUID();
+  let sentByThen = 0;
+  const { run } = await scene(async ({ send }) => {
+    await work(id, send);
+    sentByThen = front.requests.length;
+  });
+  expect(await run()).toMatchObject(CREATED);
+  expect([sentByThen, front.requests.length]).toEqual([1, 1]);
+});
+
+test("a client that adds a header of its own makes its own send", async () => {
+  const routed = new SQSClient({ ...config, useQueueUrlAsEndpoint: false });
+  const addHeader = (next) => (args) => {
+    args.request.headers["x-route"] = "blue";
+    return next(args);
+  };
+  routed.middlewareStack.add(addHeader, { step: "build" });
+  const { run } = await scene(
+    async ({ QueueUrl }) => void (await routed.send(new SendMessageCommand({ QueueUrl, MessageBody: "a" }))),
+  );
+  await run();
+  expect(front.requests).toMatchObject([{ headers: { "x-route": "blue" } }]);
+});
+
+test("under a middleware, stepping aside later commits the row, makes the send, and only then lets the call go", async () => {
   const provider = await startProvider(() => front.requests.length);
-  const { run, rows, arrived, count } = await scene(async ({ save, send }) => {
+  const { rows, arrived, count, ...set } = await scene(async ({ save, send }) => {
     await save();
     const sent = await send();
     await fetch(provider.url, { method: "POST" });
     return { statusCode: 201, body: sent.MessageId };
   });
   front.answer = async () => void expect(await rows()).toHaveLength(1);
-  const { body } = await run();
+  const { body } = await underMiddy(set)();
   expect(provider.requests).toMatchObject([{ saw: 1 }]);
   expect(await arrived()).toMatchObject([{ MessageId: body }]);
   expect(count.runs).toBe(1);
@@ -264,7 +353,8 @@ test.each([
       await send();
       await fetch(provider.url, { method: "POST" });
     }
-    const { run, rows, arrived, record } = await scene(work, { afterCrash });
+    const { rows, arrived, record, ...set } = await scene(work, { afterCrash });
+    const run = underMiddy(set);
     front.answer = DOWN;
     expect(await run()).toMatchObject({ statusCode: 503 });
     expect([provider.requests, (await record()).expiresAt]).toEqual([[], undefined]);
@@ -343,6 +433,16 @@ test("`idempotentBatch` runs once for the copies of a send, from a queue or a to
     notifications[0].MessageAttributes[STAMP].Value,
   ]);
   expect(await consume(messages.map(asRecord), { key: () => "one piece of work" })).toHaveLength(1);
+});
+
+test("a consumer's handler is not shown the stamp, so a message that it sends again is a new one", async () => {
+  const { run, arrived } = await scene();
+  await run();
+  const records = [];
+  const consumer = idempotentBatch((record) => void records.push(record), { ...options, operation: "consume" });
+  await consumer({ Records: (await arrived()).map(asRecord) }, lambdaContext());
+  await consumer({ Records: [{ ...records[0], messageId: randomUUID() }] }, lambdaContext());
+  expect(records.map(({ messageAttributes }) => messageAttributes)).toEqual([{}, {}]);
 });
 
 test("a relay that copies a stamp onto other messages does not make them one", async () => {
