@@ -1,6 +1,7 @@
 // Gathers the facts of a run, and carries out the ending that ending.ts chooses for them.
 
 import { type Effects, stateOf } from "../format/record.ts";
+import { openRuns } from "../watch/context.ts";
 import type { OutsideCall } from "../watch/types.ts";
 import { commit } from "./commit.ts";
 import { type Conclusion, concludeExit, concludeObstacle, type KeyLost } from "./conclusion.ts";
@@ -132,7 +133,8 @@ function close(run: Run, conclusion: Conclusion, ending: Ending): void {
   if (!watch) return;
   if (run.hasStarted) request.settings.habits.lastEffects = watch.effects;
   watch.close(async (call) => {
-    if (ending === "commit") watch.captured?.onLateEffect(call);
+    // While another run is open, the call may be that run's, which then reports it.
+    if (ending === "commit" && !openRuns().length) watch.captured?.onLateEffect(call);
     const mayRunAgain = ending === "release" || ending === "leave" || stateOf(run.attempt.record) === "released";
     if (!mayRunAgain || !mustNotRepeat(request)) return true;
     return protectAfterEnding(run, conclusion, decide(run, conclusion, true), call);

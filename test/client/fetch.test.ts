@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { inspect, promisify } from "node:util";
 import { PutCommand } from "@aws-sdk/lib-dynamodb";
-import { build } from "esbuild";
+import { buildSync } from "esbuild";
 import { idempotent } from "lambda-idempotency-kit";
 import { idempotentFetch, UnfinishedError } from "lambda-idempotency-kit/client";
 import { afterEach, describe, expect, test, vi } from "vitest";
@@ -333,7 +333,7 @@ describe("giving up", () => {
 });
 
 test("the client bundles for browsers alone, leaves no timer running, and its answer outlives a collection", async () => {
-  const { outputFiles, metafile } = await build({
+  const { outputFiles, metafile } = buildSync({
     entryPoints: ["lib/client/index.ts"],
     bundle: true,
     platform: "browser",
