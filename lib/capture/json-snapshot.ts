@@ -1,20 +1,21 @@
 // Remembers a large part of an event as text, which takes no more memory than the request did.
 import { randomBytes } from "node:crypto";
+import { inspect } from "node:util";
+import { forEachTagged } from "../fingerprint/exact-input.ts";
 
-/** `JSON.parse` gives these numbers, and `JSON.stringify` cannot write them. */
-const ODD_NUMERALS = ["1e999", "-1e999", "-0"];
-const ODD_NUMBERS = ODD_NUMERALS.map(Number);
 /** Anything deeper may be a cycle. */
 const MOST_LEVELS = 200;
 
 /** Gives the function that puts back what `container` holds now. Its members come back as new, equal objects. */
 export function snapshotAsText(container: object): () => void {
-  const text = everyLeaf(container, (leaf) => !isOdd(leaf)) ? JSON.stringify(container) : withOddNumbers(container);
+  const tag = everyLeaf(container, (leaf) => !isOdd(leaf)) ? undefined : randomBytes(6).toString("base64url");
+  const text = tag ? withOddNumbers(container, tag) : JSON.stringify(container);
   return () => {
     // The old members go first, so that the heap need not hold both.
     if (Array.isArray(container)) Reflect.set(container, "length", 0);
     for (const name of Object.keys(container)) Reflect.deleteProperty(container, name);
     const before = JSON.parse(text);
+    if (tag) restoreOddNumbers(before, tag);
     if (Array.isArray(before)) {
       for (const [at, member] of before.entries()) Reflect.set(container, at, member);
       return;
@@ -30,7 +31,7 @@ export function snapshotAsText(container: object): () => void {
 export function isJson(value: unknown): boolean {
   return everyLeaf(value, (leaf) => {
     if (typeof leaf === "number") return !Number.isNaN(leaf);
-    return leaf === null || typeof leaf === "string" || typeof leaf === "boolean";
+    return leaf === null || ["string", "boolean", "bigint"].includes(typeof leaf);
   });
 }
 
@@ -44,17 +45,20 @@ function everyLeaf(value: unknown, holds: (leaf: unknown) => boolean, level = 0)
   return true;
 }
 
+/** A request's JSON can give these numbers, and `JSON.stringify` cannot write them. */
 function isOdd(value: unknown): boolean {
-  return value === Infinity || value === -Infinity || Object.is(value, -0);
+  return typeof value === "bigint" || value === Infinity || value === -Infinity || Object.is(value, -0);
 }
 
-/** Writes each odd number as a random string, and then puts its numeral in that string's place. */
-function withOddNumbers(container: object): string {
-  const marks = ODD_NUMERALS.map(() => randomBytes(9).toString("base64url"));
-  const markOf = (odd: unknown): string | undefined => marks[ODD_NUMBERS.findIndex((number) => Object.is(number, odd))];
-  let text = JSON.stringify(container, (_name, value) => (isOdd(value) ? markOf(value) : value));
-  for (const [at, numeral] of ODD_NUMERALS.entries()) text = text.replaceAll(`"${marks[at]}"`, numeral);
-  return text;
+/** Writes each odd number as a string that begins with `tag`. */
+function withOddNumbers(container: object, tag: string): string {
+  return JSON.stringify(container, (_name, value) => (isOdd(value) ? tag + inspect(value) : value));
+}
+
+function restoreOddNumbers(container: object, tag: string): void {
+  forEachTagged(container, tag, (holder, name, numeral) => {
+    holder[name] = numeral.endsWith("n") ? BigInt(numeral.slice(0, -1)) : Number(numeral);
+  });
 }
 
 /** An instance of a class may be a connection or a cache, which must not be turned back. */

@@ -28,19 +28,31 @@ export function parseExactly(text: string, maxDepth: number = MAX_DEPTH): unknow
     copiedTo = end;
   });
 
-  const unreadable: [holder: object, name: string][] = [];
-  const root = JSON.parse(`{"value":${tagged}${text.slice(copiedTo)}}`, function (this: object, name, value) {
-    if (typeof value !== "string" || !value.startsWith(tag)) return value;
-    const isNegative = value[tag.length] === "-";
-    const [digits, exponent] = decimal(value.slice(tag.length + Number(isNegative)));
-    if (exponent >= 0 && digits.length + exponent <= MOST_DIGITS) {
-      return BigInt(`${isNegative ? "-" : ""}${digits}${"0".repeat(exponent)}`);
-    }
-    unreadable.push([this, name]);
-    return null;
+  const root = JSON.parse(`{"value":${tagged}${text.slice(copiedTo)}}`);
+  forEachTagged(root, tag, (holder, name, literal) => {
+    const isNegative = literal.startsWith("-");
+    const [digits, exponent] = decimal(literal.slice(Number(isNegative)));
+    const isWhole = exponent >= 0 && digits.length + exponent <= MOST_DIGITS;
+    if (isWhole) holder[name] = BigInt(`${isNegative ? "-" : ""}${digits}${"0".repeat(exponent)}`);
+    else Object.defineProperty(holder, name, { get: refuseToRound });
   });
-  for (const [holder, name] of unreadable) Object.defineProperty(holder, name, { get: refuseToRound });
   return root.value;
+}
+
+type Holder = Record<string | number, unknown>;
+
+/** Visits each string that begins with `tag`. A reviver would take many times the memory of a long array. */
+export function forEachTagged(
+  holder: object,
+  tag: string,
+  visit: (holder: Holder, name: string | number, afterTag: string) => void,
+): void {
+  for (const name of Array.isArray(holder) ? holder.keys() : Object.keys(holder)) {
+    const member = (holder as Holder)[name];
+    if (typeof member === "object" && member !== null) forEachTagged(member, tag, visit);
+    else if (typeof member === "string" && member.startsWith(tag))
+      visit(holder as Holder, name, member.slice(tag.length));
+  }
 }
 
 function isPastDouble(long: string): boolean {

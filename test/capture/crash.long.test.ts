@@ -78,7 +78,12 @@ test("the same handler without capture is held by a death, and doubles its order
 
 test("each record of a batch makes one order, whatever fails", async () => {
   const report = await crashAtEveryStep({
-    handler: idempotentBatch(({ body }) => withNewId(put)(body), { ...options, capture: awsSdk(), onError() {} }),
+    handler: idempotentBatch(({ body }) => withNewId(put)(body), {
+      ...options,
+      operation: "consume",
+      capture: awsSdk(),
+      onError() {},
+    }),
     event: (key) => sqsEvent([`${key} a`, `${key} b`]),
     async check({ key }) {
       for (const name of ["a", "b"]) expect(await ordersFor(`${key} ${name}`)).toHaveLength(1);

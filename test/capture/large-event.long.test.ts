@@ -6,18 +6,19 @@ import { setUpKit } from "../support/kit.ts";
 const { local, ordersTable } = await setUpKit();
 
 test.each([
-  ["1", 3_000_001],
-  ["{}", 2_000_001],
-])("6 MB of %s comes back whole for a second run, in a 256 MB heap", async (item, length) => {
+  ["1", "9007199254740993", "9007199254740993n", 3_000_001],
+  ["{}", "-0", "-0", 2_000_001],
+])("6 MB of %s comes back whole for a second run, in a 256 MB heap", async (item, lastSent, last, length) => {
   const args = [
     "--max-old-space-size=256",
     "--import",
     "tsx",
     `${import.meta.dirname}/large-event.ts`,
     item,
+    lastSent,
     ordersTable,
   ];
   const { stdout } = await promisify(execFile)(process.execPath, args, { env: { ...process.env, ...local.env } });
-  const asSent = { length, first: item, last: "Infinity" };
+  const asSent = { length, first: item, last };
   expect(JSON.parse(stdout)).toEqual({ statusCode: 200, seen: [asSent, asSent] });
 });

@@ -1,17 +1,15 @@
 import { randomUUID } from "node:crypto";
-import { SendMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { PutCommand } from "@aws-sdk/lib-dynamodb";
 import { Stack } from "aws-cdk-lib";
 import { Template } from "aws-cdk-lib/assertions";
 import { Code, Function as LambdaFunction, Runtime } from "aws-cdk-lib/aws-lambda";
 import { idempotent } from "lambda-idempotency-kit";
-import { awsSdk } from "lambda-idempotency-kit/capture";
 import { IdempotencyDashboard } from "lambda-idempotency-kit/cdk";
 import { expect, test, vi } from "vitest";
 import { metricsNamedIn, propertiesOf } from "../support/cloudwatch.ts";
 import { playEveryOutcome, printedDuring } from "../support/every-outcome.ts";
-import { errorReply } from "../support/faults.ts";
 import { post, setUpKit } from "../support/kit.ts";
+import { sendToRefusingQueue } from "../support/refused-send.ts";
 
 async function failAfterWrite({ local, options, ordersTable }) {
   const key = randomUUID();
@@ -20,14 +18,6 @@ async function failAfterWrite({ local, options, ordersTable }) {
     return { statusCode: 500 };
   }
   await post(idempotent(handler, { ...options, observe: undefined }), { key });
-}
-
-async function sendToRefusingQueue({ local, options }) {
-  const requestHandler = { handle: () => errorReply(403, "AccessDenied") };
-  const sqs = new SQSClient({ ...local.clientConfig, requestHandler });
-  const QueueUrl = `${local.endpoint}/1/${randomUUID()}`;
-  const handler = async () => void (await sqs.send(new SendMessageCommand({ QueueUrl, MessageBody: "a" })));
-  await post(idempotent(handler, { ...options, capture: awsSdk(), observe: undefined }), { key: randomUUID() });
 }
 
 test("a watched handler with no `observe` reports every metric that the dashboard reads; any other reports none", async () => {
@@ -43,7 +33,7 @@ test("a watched handler with no `observe` reports every metric that the dashboar
     const { metrics } = await printedDuring(async () => {
       for (const [name, value] of Object.entries(variables)) vi.stubEnv(name, value);
       await failAfterWrite(kit);
-      await sendToRefusingQueue(kit);
+      await sendToRefusingQueue(kit, { observe: undefined });
       return playEveryOutcome(kit, () => ({ observe: undefined }));
     });
     return metrics.map(({ namespace, name, dimensions }) => ({ namespace, name, dimensions }));

@@ -67,6 +67,7 @@ export async function carry(round, attempt, call) {
   const faults = isOwn ? own : { ...commonFaults(round, attempt, service, apply), ...own };
   const kind = random.pick(Object.keys(faults).flatMap((fault) => Array(round.weightOf(fault)).fill(fault)));
   round.count(service.place, kind);
+  if (/^(GetItem|DescribeTable) /.test(name)) attempt.hadFaultInRead = true;
   round.note(attempt, `FAULT ${kind}: ${name}`);
   return faults[kind]();
 }

@@ -18,6 +18,7 @@ import { metricsNamedIn, propertiesOf } from "../../support/cloudwatch.ts";
 import { eventually } from "../../support/events.ts";
 import { playEveryOutcome, printedDuring } from "../../support/every-outcome.ts";
 import { post, setUpKit } from "../../support/kit.ts";
+import { sendToRefusingQueue } from "../../support/refused-send.ts";
 
 const outdir = await mkdtemp(join(tmpdir(), "telemetry-"));
 const app = new App({ outdir, context: { name: "Staging" } });
@@ -121,6 +122,7 @@ test("every metric that the stack's dashboard and alarms name is one that the co
     await post(idempotent(kit.createOrder, kit.options), { key: "emits again" });
     await sweep(() => {});
     await playEveryOutcome(kit, () => telemetry);
+    await sendToRefusingQueue(kit, telemetry);
     const failing = idempotent(() => ({ statusCode: 502 }), { ...kit.options, ...telemetry, afterCrash: "hold" });
     await post(failing, { key: "fails" });
   });

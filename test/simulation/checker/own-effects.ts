@@ -83,6 +83,8 @@ export function* toldTheTruth({ attempts, writes, receiptsSent }, { Receipts, Wa
     const wallet = items.find(({ table }) => table === "Wallets")?.item.id;
     if (wallet) spends.set(wallet, (spends.get(wallet) ?? 0) + 1);
     if (!wallet || !recordIn(write)) continue;
+    // Capture steps aside when a read of its own fails, and then commits what is pending with the mark.
+    if (attempt.hadFaultInRead && sets(write, "hold") && !completes(write)) continue;
     const [receipt] = puts(write, ["Receipts"]);
     if (!completes(write) || !receipt || puts(write, ["outbox"]).length !== 1)
       yield [`#${attempt.id} did not commit its writes, its message and its response together.`, attempt];
