@@ -21,7 +21,7 @@ test("without the words that the page says to remove, it fails with a key that n
   const [, removed] = /Remove `(.*?)`/.exec(page);
   writeFileSync(join(project, "orders.ts"), files["orders.ts"].replace(removed, ""));
   onTestFinished(() => writeFileSync(join(project, "orders.ts"), files["orders.ts"]));
-  await expect(run(commandsWith("--test"), project)).rejects.toThrow(/ended held or failed.*AssertionError/s);
+  await expect(run(commandsWith("--test"), project)).rejects.toThrow(/left the key held or failed.*report\.atomic/s);
 });
 
 test("the stack synthesizes offline, and its bundle replays an order on its tables", async () => {
