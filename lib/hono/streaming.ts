@@ -22,10 +22,12 @@ export class Streams {
     Object.assign(c, { [STREAMS]: this });
     const { newResponse } = c;
     // Every helper ends with this call. `c.body` does not make it.
-    c.newResponse = (body: unknown, ...rest: unknown[]) => {
+    const counting = (body: unknown, ...rest: unknown[]): Response => {
       if (body instanceof ReadableStream) this.#begun++;
       return Reflect.apply(newResponse, c, [body, ...rest]);
     };
+    // In Hono 5 it is a getter, which cannot be assigned to.
+    Object.defineProperty(c, "newResponse", { value: counting, writable: true, configurable: true });
   }
 
   /** Rejects if a callback has failed, or if one may have and there are writes that would commit without the rest. */
