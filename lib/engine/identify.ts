@@ -14,7 +14,7 @@ import { type HashedMark, hashMarks } from "./marks.ts";
 import type { Settings } from "./options.ts";
 import type { Refused } from "./outcome.ts";
 import { checkPayload } from "./payload-check.ts";
-import { isDisabled, operationOf, scopeFor } from "./scope.ts";
+import { operationOf, scopeFor } from "./scope.ts";
 import type { Mark, Source } from "./source.ts";
 
 /** The sender's mistakes, which are answered. The program's own are thrown. */
@@ -83,7 +83,7 @@ async function keyRequest(
   const { settings, source, invocation } = arrival;
   const payload = source.payload();
   const inputForKey = settings.key && payload.exactInput ? payload.exactInput() : payload.input;
-  const { scope, isKeyless, marks } = scopeFor(settings, source, invocation, inputForKey);
+  const { scope, isKeyless, isDisabled, marks } = scopeFor(settings, source, invocation, inputForKey);
   const checked = await checkPayload(payload, settings);
   const fingerprint = checked.fingerprintOf(payload);
   const caller = scope.tenant || (outer?.caller ?? "");
@@ -107,7 +107,7 @@ async function keyRequest(
     });
   return {
     ...arrival,
-    table: new KeyTable(dynamoDb(settings.client), isDisabled() ? "none" : settings.table, {
+    table: new KeyTable(dynamoDb(settings.client), isDisabled ? "none" : settings.table, {
       remainingMs: invocation.remainingMs,
       // A missing table or permission is thrown, but an alarm must see it too.
       onRejected: (reason, error) => report("store_error", { reason, error }),
@@ -124,7 +124,7 @@ async function keyRequest(
     earlier: isKeyless ? undefined : earlierRecords(scope, source, settings, payload, checked),
     ttlSeconds: settings.ttlSeconds ?? source.ttlSeconds ?? Math.max(outer?.ttlSeconds ?? 0, DAY_SECONDS),
     isKeyless,
-    isDisabled: isDisabled(),
+    isDisabled,
     trace,
     report,
   };

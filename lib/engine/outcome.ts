@@ -39,3 +39,8 @@ export function returnOrThrow(outcome: Outcome): unknown {
 export function dataChanged(): Refused {
   return retryLater("outcome_unknown", "The data changed while this request ran.");
 }
+
+/** For a run that was stopped so that it can start again, where no second run is possible. */
+export function runWasStopped(): Refused {
+  return retryLater("outcome_unknown", "This request was stopped before it had changed anything.");
+}

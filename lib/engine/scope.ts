@@ -13,12 +13,13 @@ const MOST_KEY_LENGTH = 4096;
 export interface Scoped {
   scope: Scope;
   isKeyless: boolean;
+  isDisabled: boolean;
   /** Those of the source's marks that no option has overruled. */
   marks: Mark[];
 }
 
 /** For unit tests. A deployed function that obeyed it would run every duplicate. */
-export function isDisabled(): boolean {
+function isDisabledByVariable(): boolean {
   if (process.env.IDEMPOTENCY_DISABLED !== "true") return false;
   if (!isOnLambda()) return true;
   throw invalidOptions("IDEMPOTENCY_DISABLED is for unit tests, and this is a Lambda. Remove the variable.");
@@ -40,8 +41,9 @@ export function scopeFor(settings: Settings, source: Source, invocation: Invocat
   const operation = operationOf(settings, source);
   if (operation === undefined) throw operationIsRequired(invocation.functionName);
   const key = keyOf(settings, source, input);
-  const isKeyless = key === undefined || isDisabled();
-  if (key === undefined && (settings.required ?? true) && !isDisabled()) {
+  const isDisabled = isDisabledByVariable();
+  const isKeyless = key === undefined || isDisabled;
+  if (key === undefined && (settings.required ?? true) && !isDisabled) {
     const hint = settings.key ? "The `key` option found none." : source.keyHint;
     throw new IdempotencyError("missing_idempotency_key", `The request has no idempotency key. ${hint}`);
   }
@@ -66,6 +68,7 @@ export function scopeFor(settings: Settings, source: Source, invocation: Invocat
       ...(invocation.tenantId && { lambdaTenant: invocation.tenantId }),
     },
     isKeyless,
+    isDisabled,
     marks: (source.marks ?? []).filter((mark) => !isOverruled(mark)),
   };
 }

@@ -12,7 +12,7 @@ import type { Answer, OutsideCall, RawResult, SdkCall, Trip, WatchedRun } from "
 import type { Captured } from "./capture.ts";
 import { expectedUnholdableCall, mustNotRepeat } from "./habits.ts";
 import { Ledger } from "./ledger.ts";
-import { retryLater } from "./outcome.ts";
+import { runWasStopped } from "./outcome.ts";
 import { payBeforeCall } from "./pay.ts";
 import { canRerun } from "./rerun.ts";
 import type { Obstacle, RunView } from "./run-view.ts";
@@ -287,8 +287,7 @@ export class Watch implements WatchedRun {
       if (this.#wasMarkedBlocking) return;
     }
     if (!canStop) return;
-    const otherwise = retryLater("outcome_unknown", "This request was stopped before it had changed anything.");
-    this.stop({ kind: "restart", reason: "unholdable_call", call, otherwise });
+    this.stop({ kind: "restart", reason: "unholdable_call", call, otherwise: runWasStopped() });
   }
 
   /** The call is not dropped if the key cannot be protected, unless the handler itself is still running. */

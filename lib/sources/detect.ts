@@ -7,7 +7,7 @@ import { type HttpEvent, headerValues, methodOf } from "./http/event.ts";
 import { callerOf, callerOrEveryone, organisationMarks } from "./http/identity.ts";
 import { keyFromHeader } from "./http/key-header.ts";
 import { fromLattice } from "./http/lattice.ts";
-import { httpSource } from "./http/source.ts";
+import { apiMark, httpSource } from "./http/source.ts";
 import { messageOf } from "./messages/rewritten.ts";
 import { eventSource } from "./messages/source.ts";
 
@@ -56,14 +56,13 @@ function hasCaller(event: CallerEvent): boolean {
 }
 
 function withCaller(source: Source, event: CallerEvent): Source {
-  const { routeKey, apiId, stage } = event.requestContext ?? {};
+  const { routeKey, connectionId } = event.requestContext ?? {};
   const marks: Mark[] = [
     ...(source.marks ?? []),
     ...organisationMarks(event),
     { name: "operation route", fact: "route", option: "operation", value: routeKey },
-    { name: "api", fact: "API or stage", option: "operation", value: apiId && [apiId, stage] },
+    apiMark(event.requestContext),
   ];
-  const { connectionId } = event.requestContext ?? {};
   const payload = connectionId ? () => socketPayload(source.payload(), event.body) : source.payload;
   return { ...source, caller: callerOrEveryone(event), marks, payload };
 }

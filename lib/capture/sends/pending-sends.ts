@@ -1,6 +1,6 @@
 // The sends of one run. Each commits as outbox entries where the publisher can make it, and otherwise as a debt.
 import type { Settings } from "../../engine/options.ts";
-import { retryLater } from "../../engine/outcome.ts";
+import { runWasStopped } from "../../engine/outcome.ts";
 import type { Obstacle } from "../../engine/run-view.ts";
 import type { OwedSend } from "../../format/record.ts";
 import { derivedId, MAX_STEPS_BYTES } from "../../format/record.ts";
@@ -125,11 +125,10 @@ export class PendingSends {
     const operations = sendingAtOnce.get(settings.habits) ?? new Map();
     if (operations.size >= MOST_OPERATIONS) operations.clear();
     sendingAtOnce.set(settings.habits, operations.set(scope.operation, why));
-    const otherwise = retryLater("outcome_unknown", "This request was stopped before it had changed anything.");
     // Where the next run is the client's retry, it may reach another process, which only the record can tell.
     const call = run.request.runsOnce
       ? { name: "A send", isRead: false, why: `cannot wait, since ${why}.` }
       : undefined;
-    return { kind: "restart", reason: "needs_message_id", call, otherwise };
+    return { kind: "restart", reason: "needs_message_id", call, otherwise: runWasStopped() };
   }
 }

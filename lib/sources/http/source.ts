@@ -52,13 +52,17 @@ export function httpSource(event: HttpEvent, method: string, settings: Settings)
 
 /** Where a request was sent. No option overrules these, since an `operation` or a `resource` can leave any of them out. */
 function placeMarks(event: HttpEvent, route: string[], settings: Settings): Mark[] {
-  const { apiId, stage } = event.requestContext ?? {};
   // A local server has another port after each start.
   const host = headerValues(event, "host")[0]?.toLowerCase().replace(/:\d+$/, "");
   const isRouteInScope = !settings.operation && !settings.resource;
   return [
-    { name: "api", fact: "API or stage", option: "operation", value: apiId && [apiId, stage] },
+    apiMark(event.requestContext),
     { name: "host", fact: "host", option: "operation", value: host },
     { name: "path", fact: "route or path", option: "operation", value: isRouteInScope ? undefined : route },
   ];
+}
+
+export function apiMark(requestContext: { apiId?: string; stage?: string } | undefined): Mark {
+  const { apiId, stage } = requestContext ?? {};
+  return { name: "api", fact: "API or stage", option: "operation", value: apiId && [apiId, stage] };
 }

@@ -4,6 +4,7 @@ import type { Settings } from "../../engine/options.ts";
 import type { EarlierReading, Mark, Source } from "../../engine/source.ts";
 import { payloadOf } from "./body.ts";
 import type { HttpEvent } from "./event.ts";
+import { apiMark } from "./source.ts";
 
 interface Delivery {
   /** The same event as an ordinary request. */
@@ -32,7 +33,7 @@ export function webhookSource({ http, request, id, earlierKey }: Delivery, setti
     resource: "",
     key: () => id,
     payload: () => payloadOf(request, { method: "POST", query: [] }),
-    marks: marksOf(http),
+    marks: [apiMark(request.requestContext), parametersMark(http)],
     earlier,
     // A sender retries for days, and tells nobody of a failure.
     hasClient: false,
@@ -41,11 +42,8 @@ export function webhookSource({ http, request, id, earlierKey }: Delivery, setti
 }
 
 /** A sender's ids may be unique only within one account, which a path such as `/hooks/{shop}` names. */
-function marksOf({ marks = [], operation, resource }: Source): Mark[] {
+function parametersMark({ operation, resource }: Source): Mark {
   const hasParameters = operation?.includes("{");
   const value = hasParameters ? resource : undefined;
-  return [
-    ...marks.filter(({ name }) => name === "api"),
-    { name: "parameters", fact: "path parameter", option: "resource", yieldsToOption: true, value },
-  ];
+  return { name: "parameters", fact: "path parameter", option: "resource", yieldsToOption: true, value };
 }
